@@ -46,8 +46,10 @@ class Latent(nn.Module):
         raise NotImplementedError
 
     def forward(self, maps: Tensor) -> Distribution:
-        pooled = self.encoder(maps)
-        with torch.autocast(maps.device.type, enabled=False):
+        return self.distribution(self.encoder(maps))
+
+    def distribution(self, pooled: Tensor) -> Distribution:
+        with torch.autocast(pooled.device.type, enabled=False):
             scalars = self.encoder.scalars(pooled)
             if self.components == 1:
                 return self.component(pooled, scalars)

@@ -102,9 +102,9 @@ class Batches(torch.utils.data.Dataset):
     def example(self, place: int) -> Arrays:
         epoch, index = divmod(place, len(self.cases))
         case = self.cases[_shuffled(len(self.cases), self.seed, epoch)[index]]
-        rng, (image, masks) = np.random.default_rng([self.seed, 1, place]), case.read()
-        one_rater = masks[rng.integers(len(masks))][None]
-        return augment(with_channels(image, self.channels, case.name), one_rater, self.how, rng)
+        rng = np.random.default_rng([self.seed, 1, place])
+        image, mask = case.read_one(rng)
+        return augment(with_channels(image, self.channels, case.name), mask, self.how, rng)
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
         places = range(step * self.batch_size, (step + 1) * self.batch_size)

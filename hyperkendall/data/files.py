@@ -141,12 +141,15 @@ def unknown_value(path: Path, value: int) -> str:
 def read_mask(path: Path, table: Mapping[int, int]) -> np.ndarray:
     """Class ids (H, W), through a `table` from values to ids."""
     values = read_values(path, by_colour=max(table) >= COLOURFUL)
-    ids = np.zeros(values.shape, np.uint8)
-    for value in distinct(values):
-        if value not in table:
-            raise InputError(unknown_value(path, value))
-        np.putmask(ids, values == value, table[value])
-    return ids
+    present = distinct(values)
+    if unknown := [value for value in present if value not in table]:
+        raise InputError(unknown_value(path, unknown[0]))
+    if values.dtype != np.uint8:  # number the values, so that a table of bytes will do
+        values = np.searchsorted(present, values).astype(np.uint8)
+        table, present = {i: table[v] for i, v in enumerate(present)}, list(range(len(present)))
+    lookup = np.zeros(256, np.uint8)
+    lookup[present] = [table[value] for value in present]
+    return cv2.LUT(values, lookup)
 
 
 BINARY = {0: 0, 1: 1, 255: 1, 65535: 1, WHITE_BIT: 1}

@@ -29,8 +29,9 @@ class OhemLoss(PixelLoss):
         weight: Tensor | None = None,
         ignore_index: int = IGNORE,
         reduction: str = "mean",
+        path: str = "tiled",
     ) -> None:
-        super().__init__(weight, ignore_index, reduction)
+        super().__init__(weight, ignore_index, reduction, path)
         if not (0 < threshold <= 1 and 0 < at_least <= 1):
             raise InputError("threshold and at_least must be above 0 and at most 1.")
         self.threshold, self.at_least = threshold, at_least

@@ -58,8 +58,9 @@ class HyperULLoss(PixelLoss):
         weight: Tensor | None = None,
         ignore_index: int = IGNORE,
         reduction: str = "mean",
+        path: str = "tiled",
     ) -> None:
-        super().__init__(weight, ignore_index, reduction)
+        super().__init__(weight, ignore_index, reduction, path)
         check_choice("variant", variant, ("ce", "ohem", "ce-ohem"))
         if not (t > 1 and 0 <= h_r <= 1 and 0 <= o_r <= 1):
             raise InputError(f"Expected t > 1, and h_r and o_r from 0 to 1, got {t}, {h_r}, {o_r}.")

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..basics import IGNORE, InputError, check_choice
+from .fused import can_tile, fused_terms
 
 # %% ../../nbs/02_losses/01_pixels.ipynb #1d0b3201
 def check_shapes(logits: Tensor, target: Tensor) -> None:
@@ -57,15 +58,22 @@ class PixelLoss(nn.Module):
     weight: Tensor | None
 
     def __init__(
-        self, weight: Tensor | None = None, ignore_index: int = IGNORE, reduction: str = "mean"
+        self,
+        weight: Tensor | None = None,
+        ignore_index: int = IGNORE,
+        reduction: str = "mean",
+        path: str = "tiled",
     ) -> None:
         super().__init__()
+        check_choice("path", path, ("tiled", "plain", "triton"))
         check_choice("reduction", reduction, ("mean", "sum", "none"))
-        self.ignore_index, self.reduction = ignore_index, reduction
+        self.ignore_index, self.reduction, self.path = ignore_index, reduction, path
         self.register_buffer("weight", None if weight is None else torch.as_tensor(weight))
 
     def terms(self, logits: Tensor, target: Tensor) -> PixelTerms:
-        return plain_terms(logits, target, self.ignore_index)
+        if self.path == "plain" or not can_tile(logits, target):
+            return plain_terms(logits, target, self.ignore_index)
+        return PixelTerms(*fused_terms(logits, target, self.ignore_index, self.path))
 
     def weigh(self, terms: PixelTerms) -> tuple[Tensor, Tensor]:
         """Each pixel's loss, and whether it is kept."""

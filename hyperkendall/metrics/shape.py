@@ -69,7 +69,7 @@ def frechet_mean(landmarks: Tensor) -> Tensor:
 
 
 class ShapeModes(NamedTuple):
-    """A mean shape (k, m), unit `directions` (n, k, m) away from it, and the `variances` along them."""
+    """A mean shape (k, m), unit `directions` (n, k, m) from it, and the variance along each."""
 
     mean: Tensor
     directions: Tensor
@@ -102,7 +102,7 @@ def mask_modes(masks: Any, k: int = 32) -> ShapeModes:
 
 # %% ../../nbs/05_metrics/04_shape.ipynb #4f66b296
 def coherence(samples: Tensor, masks: Tensor) -> dict[str, float]:
-    """Pieces, holes and distance to the raters' shapes, for one image's (S, H, W) and (R, H, W)."""
+    """Pieces, holes and distance to the raters' shapes, for masks (S, H, W) and (R, H, W)."""
     scores, outlines = {}, {}
     for who, group in [("samples", samples.numpy()), ("raters", masks.numpy())]:
         drawn = [mask for mask in group if mask.any()]

@@ -5,11 +5,23 @@
 # %% auto #0
 __all__ = ['SegFormer']
 
-# %% ../../nbs/03_models/02_segformer.ipynb #d0b81c47
+# %% ../../nbs/03_models/02_segformer.ipynb #2bf2ec99
+from collections.abc import Sequence
+from typing import Any
+
 import torch.nn.functional as F
 from torch import Tensor
 
-from .segmenter import Heads, Segmenter, fetching_weights
+from .segmenter import Heads, Segmenter, fetching_weights, resize
+
+# %% ../../nbs/03_models/02_segformer.ipynb #d659ee44
+def _decode(decoder: Any, stages: Sequence[Tensor]) -> Tensor:
+    mixers = decoder.linear_fuse.weight.flatten(1).chunk(len(stages), 1)[::-1]
+    parts = []
+    for stage, widen, mix in zip(stages, decoder.linear_projections, mixers, strict=True):
+        mixed = F.linear(stage.movedim(1, -1), mix @ widen.proj.weight, mix @ widen.proj.bias)
+        parts.append(resize(mixed.movedim(-1, 1), stages[0].shape[-2:]))
+    return decoder.classifier(decoder.dropout(decoder.batch_norm(sum(parts)).relu()))
 
 # %% ../../nbs/03_models/02_segformer.ipynb #58dfa5a7
 class SegFormer(Segmenter):
@@ -32,7 +44,9 @@ class SegFormer(Segmenter):
         padded = F.pad(
             colour, (0, max(0, 32 - width), 0, max(0, 32 - height))
         )  # its smallest input
-        logits = self.decoder(self.encoder(padded, output_hidden_states=True).hidden_states)
+        logits = _decode(
+            self.decoder, self.encoder(padded, output_hidden_states=True).hidden_states
+        )
         return Heads(logits[..., : -(-height // 4), : -(-width // 4)])
 
     def load_pretrained(self, source: str) -> None:

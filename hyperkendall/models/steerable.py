@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['SteerableConv', 'FieldNorm', 'steerable_block', 'Encoder']
 
-# %% ../../nbs/03_models/08_steerable.ipynb #0e298aed
+# %% ../../nbs/03_models/08_steerable.ipynb #b627c275
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -43,6 +44,11 @@ class FieldNorm(nn.BatchNorm2d):
     """Batch norm with one mean, spread, scale and shift for each regular field."""
 
     def forward(self, maps: Tensor) -> Tensor:
+        if not self.training:  # the statistics are fixed, so each channel can have a copy
+            copies = maps.shape[1] // self.num_features
+            shared: Any = (self.running_mean, self.running_var, self.weight, self.bias)
+            mean, variance, scale, shift = (t.repeat_interleave(copies) for t in shared)
+            return F.batch_norm(maps, mean, variance, scale, shift, eps=self.eps)
         tall = maps.reshape(len(maps), self.num_features, -1, maps.shape[-1])
         return super().forward(tall).reshape(maps.shape).to(memory_format=torch.channels_last)
 
@@ -89,6 +95,7 @@ class Encoder(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         """The last layer's channels, averaged over the image."""
+        maps = maps.to(memory_format=torch.channels_last) if not self.training else maps
         for index, level in enumerate(self.levels):
             maps = level(halve(maps) if 0 < index < len(self.levels) - 1 else maps)
         return maps.mean((2, 3), dtype=self.to_scalars.weight.dtype)

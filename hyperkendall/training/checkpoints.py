@@ -17,10 +17,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from ..basics import InputError
+from ..basics import InputError, to_json
 from ..models.catalogue import Model
 from .config import Config
-from .runs import to_json, write_whole
+from .runs import write_whole
 
 # %% ../../nbs/06_training/04_checkpoints.ipynb #2af0b5b8
 def build_optimizer(model: Model, config: Config) -> torch.optim.Optimizer:

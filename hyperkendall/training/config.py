@@ -56,6 +56,7 @@ class Config:
     clip: NonNegativeFloat = 0.0  # the longest gradient allowed, or 0 for any
     average: Share = 0.0  # the decay of a moving average of the weights, or 0 for none
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    compile: bool = False  # run the network through torch.compile, which needs a C++ compiler
 
     validations: NonNegativeInt = 5  # how many times to score the validation split
     validation_cases: PositiveInt = 500  # at most this many of it, evenly spread

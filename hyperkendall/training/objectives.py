@@ -40,12 +40,13 @@ LOSSES: dict[str, Callable[..., PixelLoss]] = {
 class Supervised(nn.Module):
     """A pixel loss on all of a network's heads."""
 
-    def __init__(self, model: Segmenter, loss: PixelLoss) -> None:
+    def __init__(self, model: Segmenter, loss: PixelLoss, compile: bool = False) -> None:
         super().__init__()
         self.model, self.loss = model, loss
+        self.heads = torch.compile(model.heads) if compile else model.heads
 
     def forward(self, images: Tensor, target: Tensor, progress: float = 1.0) -> dict[str, Tensor]:
-        heads = self.model.heads(images)
+        heads = self.heads(images)
         total = main = self.loss(heads.logits, target)
         for logits in heads.auxiliary:
             total = total + self.loss(logits, target)
@@ -81,12 +82,16 @@ def build_objective(model: Model, config: Config) -> nn.Module:
     """The objective that `config` asks for, around `model`."""
     options, what = dict(config.loss_options), f"option of the loss {config.loss}"
     if isinstance(model, ProbabilisticUNet):
+        for network in (model.unet, model.combiner) if config.compile else ():
+            network.compile()
         return validated(Elbo, {"model": model} | options, what)
     check_choice("loss", config.loss, LOSSES)
     for key in options:
         check_choice(
-            what, key, ("weight", "variant", "t", "h_r", "o_r", "c", "threshold", "at_least")
+            what,
+            key,
+            ("weight", "variant", "t", "h_r", "o_r", "c", "threshold", "at_least", "path"),
         )
     if "weight" in options:
         options["weight"] = torch.tensor(options["weight"], dtype=torch.float32)
-    return Supervised(model, validated(LOSSES[config.loss], options, what))
+    return Supervised(model, validated(LOSSES[config.loss], options, what), config.compile)

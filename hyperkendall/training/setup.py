@@ -14,14 +14,14 @@ from typing import Any
 
 import torch
 
-from ..basics import InputError, log
+from ..basics import InputError, log, to_json
 from ..data.batches import Batches
 from ..data.cases import SPLITS, Dataset, refuse
 from ..data.layouts import Survey, open_dataset, survey
 from ..models.catalogue import Model
 from ..models.probunet import ProbabilisticUNet
 from .config import check_settings, resolve
-from .runs import FORMAT, DataRecord, Run, check_folder, to_json, write_whole
+from .runs import FORMAT, DataRecord, Run, check_folder, write_whole
 
 # %% ../../nbs/06_training/08_setup.ipynb #2983dc3a
 @dataclass

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+OUT ?= runs/demo
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test gpu lint lab export
+
+demo: .venv/.runtime
+	$(BIN)/hyperkendall demo --out "$(OUT)" $(if $(DATA),--data "$(DATA)")
+
+# nbdev_test exits 0 when it finds no notebook, so its verdict is checked as well as its status.
+test: lint
+	OMP_NUM_THREADS=1 $(BIN)/nbdev_test --timing > .venv/notebooks.log || { cat .venv/notebooks.log; exit 1; }
+	@cat .venv/notebooks.log; grep -q '^Success' .venv/notebooks.log
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+
+gpu: .venv/.dev
+	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "No CUDA device found.")'
+	$(BIN)/pytest -q tests/test_gpu.py
+	$(BIN)/hyperkendall benchmark --out figures/results/benchmark-gpu.json $(if $(DATA),--data "$(DATA)")
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+lab: .venv/.dev
+	$(BIN)/jupyter lab --notebook-dir nbs
+
+export: .venv/.dev
+	$(BIN)/nbdev_export
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable .
+	@touch $@
+
+# escnn's own requirements need Fortran, and only its 3D groups use them.
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable '.[dev]'
+	$(BIN)/python -m pip install --no-deps escnn==1.0.11
+	@touch .venv/.runtime $@

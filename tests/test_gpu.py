@@ -1,0 +1,63 @@
+"""What only a CUDA device can show. `make gpu` runs these and the benchmark."""
+
+import math
+
+import pytest
+import torch
+from accelerate import Accelerator
+from test_kernel import SIZES, compare_with_plain
+from torch.distributions import kl_divergence
+from torch.testing import assert_close
+
+from hyperkendall.data.synthetic import synthetic_lesions, synthetic_streets
+from hyperkendall.geometry.hyperbolicity import gromov_delta
+from hyperkendall.geometry.vmf import VonMisesFisher
+from hyperkendall.models.catalogue import MODELS
+from hyperkendall.training.checkpoints import State
+from hyperkendall.training.evaluation import evaluate
+from hyperkendall.training.loop import Stepper, train
+from hyperkendall.training.setup import plan_run
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.mark.parametrize("path", ["tiled", "triton"])
+def test_fast_losses_equal_the_plain_one(path):
+    compare_with_plain(path, "cuda", [*SIZES, ((32, 64), (128, 256))])
+
+
+def test_geometry_agrees_with_the_cpu():
+    torch.manual_seed(0)
+    points = torch.nn.functional.normalize(torch.randn(300, 6), dim=1)
+    distances, kappa = torch.cdist(points, points), torch.logspace(-6, 6, 300)
+    assert math.isclose(gromov_delta(distances.cuda()), gromov_delta(distances), rel_tol=1e-5)
+    divergences = [
+        kl_divergence(VonMisesFisher(points.to(d), kappa.to(d)), VonMisesFisher(points[0].to(d), 5))
+        for d in ["cuda", "cpu"]
+    ]
+    assert_close(*divergences, check_device=False)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_step_never_waits_for_the_device(tmp_path, model):
+    plan = plan_run(synthetic_streets((4,)), tmp_path, {"model": model, "batch_size": 4})
+    network = plan.run.build().to("cuda", memory_format=torch.channels_last)
+    accelerator = Accelerator(device_placement=False)
+    step = Stepper(State(network, plan.run.config), accelerator, accelerator.device)
+    batch = [tensor.pin_memory() for tensor in plan.batches[0]]
+    step(*batch)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        values = step(*batch)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert values["loss"].isfinite()
+
+
+@pytest.mark.parametrize("options", [{}, {"precision": "float16"}, {"compile": True}], ids=str)
+def test_both_methods_learn(tmp_path, options):
+    streets, lesions = synthetic_streets(), synthetic_lesions()
+    run = train(streets, tmp_path / "a", model="unet", steps=400, **options)
+    assert evaluate(run, streets)["miou"] > 0.5
+    run = train(lesions, tmp_path / "b", steps=600, **options)
+    assert evaluate(run, lesions)["ged"] < 0.25

@@ -1,0 +1,189 @@
+"""Folders as people really save them."""
+
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+from conftest import TINY, save, write_lesions
+from PIL import Image
+
+from hyperkendall.basics import InputError
+from hyperkendall.data.check import check_data
+from hyperkendall.data.layouts import open_dataset
+from hyperkendall.training.evaluation import evaluate
+from hyperkendall.training.loop import train
+from hyperkendall.training.prediction import predict
+from hyperkendall.training.runs import open_run
+
+
+def contents(root):
+    data = open_dataset(root)
+    assert not data.problems
+    return sorted(tuple(array.tobytes() for array in case.read()) for case in data.cases())
+
+
+def turned(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif
+
+
+def test_masks_in_mixed_formats_give_the_same_ids(lesions):
+    clean = contents(lesions)
+    for index, path in enumerate(sorted(lesions.glob("masks/*"))):
+        mode = ["L", "1", "P", "RGB", "RGBA", "16"][index % 6]
+        mask = Image.open(path)
+        save(path, np.uint16(mask) * 257 if mode == "16" else mask.convert(mode))
+    assert contents(lesions) == clean
+
+
+def test_untidy_names_and_litter_change_nothing(lesions):
+    clean = contents(lesions)
+    for path in list(lesions.glob("images/*")):
+        path.rename(path.with_name(f"caf\u00e9 <&$> {path.stem}.v1.2.PNG"))
+    for path in list(lesions.glob("masks/*")):
+        path.rename(path.with_name(f"cafe\u0301 <&$> {path.stem}.v1.2.png"))
+    for folder in [lesions, lesions / "images", lesions / "masks"]:
+        for name in [".DS_Store", "._case00.png", "Thumbs.db"]:
+            (folder / name).write_bytes(b"litter")
+        (folder / ".ipynb_checkpoints").mkdir()
+    (lesions / "dataset.toml").write_bytes('\ufeffclasses = ["fond", "lésion"]\r\n'.encode())
+    assert contents(lesions) == clean
+    assert open_dataset(lesions).classes == ["fond", "lésion"]
+
+
+def test_every_problem_is_listed_at_once_and_training_writes_nothing(lesions, tmp_path):
+    (lesions / "masks/case00.png").unlink()
+    (lesions / "images/case01.png").unlink()
+    save(lesions / "masks/case02.png", np.zeros((5, 5), np.uint8))
+    for name in ["images/case03.png", "masks/case04.png"]:
+        (lesions / name).write_bytes((lesions / name).read_bytes()[:50])
+    shutil.copy(lesions / "images/case05.png", lesions / "images/case05.tif")
+
+    problems = check_data(lesions)["problems"]
+    assert [sum(f"case0{i}" in problem for problem in problems) for i in range(6)] == [1] * 6
+    with pytest.raises(InputError, match="case00.png has no mask.*lists 1 more"):
+        train(lesions, tmp_path / "run", **TINY)
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_empty_folder_is_named(tmp_path):
+    (tmp_path / "images").mkdir()
+    (tmp_path / "masks").mkdir()
+    assert "images holds no" in check_data(tmp_path)["problems"][0]
+
+
+def test_jpeg_masks_are_blamed_on_jpeg(lesions):
+    for path in list(lesions.glob("masks/*")):
+        save(path.with_suffix(".jpg"), Image.open(path))
+        path.unlink()
+    assert "JPEG is lossy" in check_data(lesions)["problems"][0]
+
+
+@pytest.mark.parametrize("mask_has_the_tag", [False, True])
+def test_a_sideways_photo_stays_aligned(tmp_path, mask_has_the_tag):
+    upright = np.zeros((40, 24), np.uint8)
+    upright[:16, :8] = 255
+    save(tmp_path / "images/a.jpg", np.rot90(upright), exif=turned(6))
+    if mask_has_the_tag:
+        save(tmp_path / "masks/a.png", np.rot90(upright), exif=turned(6))
+    else:
+        save(tmp_path / "masks/a.png", upright)
+    data = open_dataset(tmp_path)
+    image, masks = data.cases()[0].read()
+    assert not data.problems
+    assert np.array_equal(image > 0.5, masks) and np.array_equal(masks[0], upright > 0)
+
+
+@pytest.mark.parametrize("orientation, size", [(3, (40, 24)), (6, (24, 24)), (6, (40, 24))])
+def test_a_rotation_that_the_mask_may_lack_is_refused(tmp_path, orientation, size):
+    save(tmp_path / "images/a.jpg", np.zeros(size, np.uint8), exif=turned(orientation))
+    save(tmp_path / "masks/a.png", np.zeros(size, np.uint8))
+    assert "EXIF rotation" in check_data(tmp_path)["problems"][0]
+
+
+def test_a_missing_mask_is_not_an_empty_mask(tmp_path):
+    root = write_lesions(tmp_path / "data", 6, raters=3)
+    for name in ["rater0/case00", "rater1/case00", "rater2/case01"]:
+        (root / f"masks/{name}.png").unlink()
+    assert check_data(root)["raters"] == {"1": 1, "2": 1, "3": 4}
+    run = train(root, tmp_path / "run", steps=2)  # also fewer images than a batch
+    assert open_run(run).config.model == "kendall-mixture"
+    assert open_run(run).config.model_options["crop"] is None
+    assert evaluate(run, root, "all")["images"] == 6
+
+
+def test_patients_stay_together_and_new_files_move_nobody(tmp_path):
+    def homes():
+        data = open_dataset(root)
+        return {case.name: split for split in data.splits for case in data.cases(split)}
+
+    root = write_lesions(tmp_path, 60)
+    (root / "dataset.toml").write_text(r"group = '^(case\d)'")
+    before = homes()
+    assert len(set(before.values())) > 1
+    assert len({(name[:5], split) for name, split in before.items()}) == 6
+    write_lesions(root, 30, first=60)
+    assert before.items() <= homes().items()
+
+
+def test_a_patient_in_two_given_splits_is_reported(tmp_path):
+    write_lesions(tmp_path / "train", 2)
+    write_lesions(tmp_path / "test", 2, first=2)
+    (tmp_path / "dataset.toml").write_text(r"group = '^case\d'")
+    assert check_data(tmp_path)["problems"] == ["case0 is in train and in another split."]
+
+
+def test_evaluate_keeps_the_split_of_the_run(lesions, tmp_path, caplog):
+    run = train(lesions, tmp_path / "run", steps=2, **TINY)
+    before = evaluate(run, lesions)
+    (lesions / "dataset.toml").write_text(r"group = '\d+'")
+    assert evaluate(run, lesions)["confusion"] == before["confusion"]
+    assert before["training_images"] == 0 and "training data" not in caplog.text
+
+    name = open_run(run).read("split.json")["train"][0]
+    for kind in ["images", "masks"]:
+        save(tmp_path / f"other/test/{kind}/new.png", Image.open(lesions / f"{kind}/{name}.png"))
+    assert evaluate(run, tmp_path / "other")["training_images"] == 1
+    assert "training data" in caplog.text
+
+
+@pytest.mark.parametrize("model", ["unet", "kendall"])
+def test_mixed_sizes_depths_and_a_class_that_a_split_lacks(tmp_path, model):
+    rng, root = np.random.default_rng(0), tmp_path / "data"
+    files = [("train", (37, 53), 3, "uint16"), ("train", (64, 40, 3), 3, "uint16")]
+    files += [("train", (21, 90, 4), 2, "uint8"), ("test", (37, 53), 2, "uint8")]
+    for index, (split, shape, classes, dtype) in enumerate(files):
+        save(root / f"{split}/masks/{index}.png", rng.integers(classes, size=shape[:2], dtype="u1"))
+        (root / split / "images").mkdir(exist_ok=True)
+        pixels = rng.integers(np.iinfo(dtype).max, size=shape, dtype=dtype)
+        cv2.imwrite(str(root / f"{split}/images/{index}.png"), pixels)
+
+    run = train(root, tmp_path / "run", model=model, steps=2)
+    assert len(open_run(run).data.classes) == 3 and evaluate(run, root)["images"] == 1
+    written = predict(run, root / "train/images", tmp_path / "out")
+    sizes = [Image.open(path).size[::-1] for path in written]
+    assert sizes == [shape[:2] for _, shape, _, _ in files[:3] for _ in range(3)]
+
+
+def test_hounsfield_units_give_the_same_masks_as_bytes(lesions, tmp_path):
+    floats = tmp_path / "floats"
+    shutil.copytree(lesions / "masks", floats / "masks")
+    for path in lesions.glob("images/*"):
+        save(floats / f"images/{path.stem}.tif", 8 * np.float32(Image.open(path)) - 1024)
+    masks = []
+    for root in [lesions, floats]:
+        settings = {"steps": 40, "precision": "float32", "learning_rate": 0.03, **TINY}
+        run = train(root, tmp_path / f"run-{root.name}", **settings)
+        files = predict(run, root / "images", tmp_path / f"out-{root.name}")
+        masks.append(np.array([Image.open(path) for path in files[::3]]))
+    assert masks[0].any() and (masks[0] == masks[1]).mean() > 0.995
+
+
+def test_inputs_with_one_name_both_get_outputs(lesions, tmp_path):
+    run = train(lesions, tmp_path / "run", steps=2, **TINY)
+    for folder, side in [("a", 20), ("b", 30)]:
+        save(tmp_path / folder / "x.png", np.zeros((side, side), np.uint8))
+    predict(run, [tmp_path / "a", tmp_path / "b"], tmp_path / "out")
+    assert [Image.open(tmp_path / f"out/{f}/x_mask.png").width for f in "ab"] == [20, 30]

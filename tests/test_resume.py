@@ -1,0 +1,99 @@
+"""Runs that are killed, interrupted, starved of disk or sent to infinity."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+import torch
+from conftest import COMMAND, TINY, hyperkendall, write_lesions
+from filelock import FileLock
+from safetensors import safe_open
+
+from hyperkendall.basics import InputError
+from hyperkendall.data.batches import Batches
+from hyperkendall.training.loop import train
+
+SETTINGS = {"steps": 60, "batch_size": 2, "average": 0.9, "validations": 3}
+
+
+def saved_step(run):
+    if not (run / "checkpoint.safetensors").exists():
+        return 0
+    with safe_open(run / "checkpoint.safetensors", "pt") as file:
+        return json.loads(file.metadata()["notes"])["step"]
+
+
+def outcome(run):
+    return [(run / name).read_bytes() for name in ["model.safetensors", "metrics.jsonl"]]
+
+
+def snapshot(run):
+    return {path.name: (path.stat().st_mtime_ns, path.read_bytes()) for path in run.iterdir()}
+
+
+def test_killed_and_interrupted_runs_end_bit_for_bit_the_same(tmp_path):
+    data, run = write_lesions(tmp_path / "data", 24, raters=2), tmp_path / "stopped"
+    (tmp_path / "a.toml").write_text("\n".join(f"{k} = {v}" for k, v in SETTINGS.items()))
+    words = ["train", data, "--config", tmp_path / "a.toml", "--save-every", "1", "--device", "cpu"]
+    hyperkendall(*words, "--out", tmp_path / "straight")
+
+    for stop, after in [(signal.SIGKILL, 7), (signal.SIGINT, 19), (signal.SIGKILL, 33)]:
+        process = subprocess.Popen(
+            [COMMAND, *words, "--out", run],
+            stderr=subprocess.PIPE,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        while saved_step(run) < after and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(stop)
+        assert b"Traceback" not in process.communicate(timeout=60)[1]
+        assert process.returncode != 0 and after <= saved_step(run) < 60
+
+    assert "Resuming after step" in hyperkendall(*words, "--out", run).stderr
+    assert outcome(run) == outcome(tmp_path / "straight")
+    before = snapshot(run)
+    hyperkendall(*words, "--out", run)
+    assert snapshot(run) == before
+
+
+@pytest.mark.parametrize("failing_write", [1, 2, 3, 9, 10, 14, 18, 19])
+def test_a_full_disk_loses_nothing_and_no_data_is_replayed(lesions, tmp_path, monkeypatch, failing_write):
+    settings = {"steps": 10, "save_every": 3, "validations": 2, "device": "cpu", **TINY}
+    straight, writes, steps = train(lesions, tmp_path / "straight", **settings), [], []
+
+    def flush(_):
+        writes.append(1)
+        if len(writes) >= failing_write:
+            raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as full, pytest.raises(OSError, match="No space"):
+        full.setattr(os, "fsync", flush)
+        train(lesions, tmp_path / "run", **settings)
+
+    reached, fetch = saved_step(tmp_path / "run"), Batches.__getitem__
+    monkeypatch.setattr(Batches, "__getitem__", lambda self, i: steps.append(i) or fetch(self, i))
+    assert outcome(train(lesions, tmp_path / "run", **settings)) == outcome(straight)
+    assert not reached or steps == list(range(reached, 10))
+
+
+def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(lesions, tmp_path, monkeypatch):
+    fetch = Batches.__getitem__
+
+    def poisoned(self, step):
+        images, target = fetch(self, step)
+        return images * (torch.nan if step == 12 else 1), target
+
+    monkeypatch.setattr(Batches, "__getitem__", poisoned)
+    with pytest.raises(InputError, match="stopped being finite"):
+        train(lesions, tmp_path / "run", steps=1000, save_every=5, **TINY)
+    assert saved_step(tmp_path / "run") == 10
+    with safe_open(tmp_path / "run/checkpoint.safetensors", "pt") as file:
+        assert all(tensor.isfinite().all() for tensor in file.get_tensors().values())
+
+
+def test_two_commands_cannot_share_a_folder(lesions, tmp_path):
+    with FileLock(tmp_path / "run/.lock"), pytest.raises(InputError, match="Another command"):
+        train(lesions, tmp_path / "run", steps=1, **TINY)

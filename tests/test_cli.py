@@ -17,7 +17,9 @@ def strict(text):
 
 
 def test_check_train_evaluate_predict(lesions, tmp_path):
-    (lesions / "dataset.toml").write_text('classes = ["<b>", "=lesion", "$never$"]\nvalues = [0, 255, 9]')
+    (lesions / "dataset.toml").write_text(
+        'classes = ["<b>", "=lesion", "$never$"]\nvalues = [0, 255, 9]'
+    )
     (tmp_path / "tiny.toml").write_text(TINY_TOML)
     found = strict(hyperkendall("data", "check", lesions, "--json", cwd=tmp_path).stdout)
     assert found["sizes"] == {"48×48": 24} and (tmp_path / "overlays.png").exists()

@@ -26,7 +26,12 @@ def one_process(root):
     loop.Stepper.__call__ = watch
     report = {}
     for name, settings in [("single", TINY), ("raters", {})]:
-        run = loop.train(root / name, root / f"run-{name}", device="cpu", **settings | {"steps": 4, "batch_size": 6})
+        run = loop.train(
+            root / name,
+            root / f"run-{name}",
+            device="cpu",
+            **settings | {"steps": 4, "batch_size": 6},
+        )
         weights = checksum(*(p.detach().numpy() for p in models[0].parameters()))
         report[name] = {"weights": weights, "scores": evaluate(run, root / name, device="cpu")}
     (root / f"{os.environ['RANK']}.json").write_text(json.dumps(report | {"seen": seen}))

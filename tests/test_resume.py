@@ -60,7 +60,9 @@ def test_killed_and_interrupted_runs_end_bit_for_bit_the_same(tmp_path):
 
 
 @pytest.mark.parametrize("failing_write", [1, 2, 3, 9, 10, 14, 18, 19])
-def test_a_full_disk_loses_nothing_and_no_data_is_replayed(lesions, tmp_path, monkeypatch, failing_write):
+def test_a_full_disk_loses_nothing_and_no_data_is_replayed(
+    lesions, tmp_path, monkeypatch, failing_write
+):
     settings = {"steps": 10, "save_every": 3, "validations": 2, "device": "cpu", **TINY}
     straight, writes, steps = train(lesions, tmp_path / "straight", **settings), [], []
 

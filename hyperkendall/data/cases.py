@@ -40,7 +40,7 @@ class Case:
     def read_one(self, rng: np.random.Generator) -> Arrays:
         """The image, with the mask (1, H, W) of one rater chosen at random."""
         if self.by_rater:
-            return self.by_rater[rng.integers(len(self.by_rater))]()
+            return self.by_rater[int(rng.integers(len(self.by_rater)))]()
         image, masks = self.read()
         return image, masks[rng.integers(len(masks))][None]
 

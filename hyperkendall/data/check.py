@@ -25,7 +25,7 @@ def overlay(
     palette = np.zeros((IGNORE + 1, 3), np.float32)
     palette[: len(colours)] = colours
     photo = (image.transpose(1, 2, 0) - image.min()) * np.float32(255 / (np.ptp(image) or 1))
-    tint = (np.float32(strength) * palette.any(1))[mask, None]
+    tint = np.where(palette.any(1), strength, 0).astype(np.float32)[mask, None]
     return (photo + tint * (palette[mask] - photo)).round().astype(np.uint8)
 
 # %% ../../nbs/04_data/09_check.ipynb #40746404
@@ -44,8 +44,8 @@ def contact_sheet(data: Dataset, names: set[str], count: int = 12, side: int = 1
     span, step = max(map(len, thumbnails)), side + 4
     across = 6 // span
     sheet = Image.new("RGB", (across * span * step, -(-len(thumbnails) // across) * step), "white")
-    for index, views in enumerate(thumbnails):
-        for place, view in enumerate(views):
+    for index, group in enumerate(thumbnails):
+        for place, view in enumerate(group):
             sheet.paste(view, ((index % across * span + place) * step, index // across * step))
     return np.asarray(sheet)
 

@@ -40,7 +40,7 @@ SOURCES = {
         "CamVid",
         (f"https://github.com/{_SEGNET}.tar.gz",),
         "CamVid",
-        "CamVid, for non-commercial use only. Credit Brostow, Fauqueur and Cipolla 2009, and SegNet.",
+        "CamVid, non-commercial use only. Credit Brostow, Fauqueur and Cipolla 2009, and SegNet.",
     ),
     "lidc": Source(
         "LIDC-IDRI-slices",

@@ -74,7 +74,8 @@ def _share(index: tl.tensor, own: tl.tensor, small: tl.tensor, large: tl.tensor)
 
 @triton.jit
 def backward_kernel(
-    logits: tl.tensor, labels: tl.tensor, upstream: tl.tensor, log_sum: tl.tensor, gradient: tl.tensor,
+    logits: tl.tensor, labels: tl.tensor, upstream: tl.tensor,
+    log_sum: tl.tensor, gradient: tl.tensor,
     classes: tl.tensor, h: tl.tensor, w: tl.tensor, height: tl.tensor, width: tl.tensor,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, CLASSES: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip

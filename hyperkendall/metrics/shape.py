@@ -103,7 +103,7 @@ def mask_modes(masks: Any, k: int = 32) -> ShapeModes:
 # %% ../../nbs/05_metrics/04_shape.ipynb #4f66b296
 def coherence(samples: Tensor, masks: Tensor) -> dict[str, float]:
     """Pieces, holes and distance to the raters' shapes, for masks (S, H, W) and (R, H, W)."""
-    scores, outlines = {}, {}
+    scores, outlines = dict[str, float](), {}
     for who, group in [("samples", samples.numpy()), ("raters", masks.numpy())]:
         drawn = [mask for mask in group if mask.any()]
         counts = np.mean([pieces_and_holes(mask) for mask in drawn], 0) if drawn else [math.nan] * 2

@@ -59,7 +59,7 @@ class WithPoincareHead(Segmenter):
     def __init__(self, network: Segmenter, c: float) -> None:
         super().__init__(network.standardise.channels, network.num_classes)
         self.network = network
-        self.default_weights = network.default_weights
+        self.default_weights, self.stride = network.default_weights, network.stride
         self.head = PoincareHead(network.num_classes, network.num_classes, c)
 
     def heads(self, images: Tensor) -> Heads:

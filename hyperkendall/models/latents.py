@@ -45,6 +45,11 @@ class Latent(nn.Module):
     def component(self, pooled: Tensor, scalars: Tensor) -> Distribution:
         raise NotImplementedError
 
+    def scatter(self, centres: slice) -> None:
+        """Start a mixture's components apart. `centres` are the scalars that place each one."""
+        if self.components > 1:
+            self.encoder.to_scalars.bias.data.view(self.components, -1)[:, centres].normal_()
+
     def forward(self, maps: Tensor) -> Distribution:
         return self.distribution(self.encoder(maps))
 
@@ -69,6 +74,7 @@ class GaussianLatent(Latent):
         self.components = components
         scalars = components * (2 * d + (components > 1))
         self.encoder = Encoder(channels, widths, depth, None, 0, scalars)
+        self.scatter(slice(1, 1 + d))
 
     def component(self, pooled: Tensor, scalars: Tensor) -> Distribution:
         mean, spread = scalars.chunk(2, -1)
@@ -93,6 +99,7 @@ class KendallLatent(Latent):
         self.components, self.k, self.anchored = components, k, anchored
         scalars = components * (1 + anchored * 2 * (k - 1) + (components > 1))
         self.encoder = Encoder(channels, widths, depth, order, components * (k + 1), scalars)
+        self.scatter(slice(2, None))
 
     def component(self, pooled: Tensor, scalars: Tensor) -> Distribution:
         vectors = self.encoder.vectors(pooled).view(*scalars.shape[:-1], self.k + 1, 2)

@@ -40,22 +40,17 @@ class SegFormer(Segmenter):
 
     def heads(self, images: Tensor) -> Heads:
         colour = self.standardise(images).expand(-1, 3, -1, -1)
-        height, width = colour.shape[-2:]
-        padded = F.pad(
-            colour, (0, max(0, 32 - width), 0, max(0, 32 - height))
-        )  # its smallest input
-        logits = _decode(
-            self.decoder, self.encoder(padded, output_hidden_states=True).hidden_states
-        )
-        return Heads(logits[..., : -(-height // 4), : -(-width // 4)])
+        stages = self.encoder(colour, output_hidden_states=True).hidden_states
+        return Heads(_decode(self.decoder, stages))
 
     def load_pretrained(self, source: str) -> None:
         from transformers import SegformerModel
 
         with fetching_weights(source):
-            trained, report = SegformerModel.from_pretrained(
+            loaded: Any = SegformerModel.from_pretrained(
                 source, use_safetensors=True, output_loading_info=True
             )
+            trained, report = loaded
             if report["missing_keys"]:
                 raise ValueError("they don't cover SegFormer's encoder")
             self.encoder.load_state_dict(trained.state_dict())

@@ -87,6 +87,7 @@ class Segmenter(nn.Module):
 
     encoder: nn.Module  # may learn more slowly than the rest
     default_weights: str | None = None
+    stride = 32  # sizes are padded to a multiple of this
     zoom = 1.0
 
     def __init__(self, in_channels: int, num_classes: int) -> None:
@@ -103,7 +104,11 @@ class Segmenter(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Logits (N, classes, H, W)."""
-        return resize(self.heads(zoomed(images, self.zoom)).logits.float(), images.shape[-2:])
+        view = zoomed(images, self.zoom)
+        height, width = view.shape[-2:]
+        padded = F.pad(view, (0, -width % self.stride, 0, -height % self.stride), "replicate")
+        logits = resize(self.heads(padded).logits.float(), padded.shape[-2:])
+        return resize(logits[..., :height, :width], images.shape[-2:])
 
 # %% ../../nbs/03_models/01_segmenter.ipynb #1d323ab3
 @contextmanager

@@ -54,6 +54,8 @@ class UNetFeatures(nn.Module):
 class UNet(Segmenter):
     """A plain U-Net, which needs no pretrained weights."""
 
+    stride = 1  # it has no strided convolutions
+
     def __init__(
         self,
         in_channels: int = 1,

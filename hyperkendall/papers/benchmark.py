@@ -68,7 +68,7 @@ def peak_bytes(work: Work, device: torch.device) -> float:
             work()
         finally:
             torch.autograd._enable_record_function(True)
-    events: Any = recording.profiler.kineto_results.events()  # type: ignore[union-attr]
+    events: Any = recording.profiler.kineto_results.events()
     changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
     return max(itertools.accumulate((size for _, size in changes), initial=0))
 

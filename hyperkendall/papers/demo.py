@@ -33,17 +33,24 @@ from ..training.loop import train
 from ..training.runs import load_model, open_run, write_whole
 
 # %% ../../nbs/07_papers/03_demo.ipynb #bfe48055
-_STREETS = {"model": "segformer", "pretrained": False, "learning_rate": 2e-3, "batch_size": 4}
+_STREETS = {
+    "model": "segformer",
+    "pretrained": False,
+    "batch_size": 4,
+    "scales": (0.9, 1.2),
+    "jitter": 0.1,
+}
+_STREETS |= {"learning_rate": 2e-3, "encoder_rate": 0.25, "warmup": 0.1, "clip": 1.0}
 _BRIEF = {"validations": 4, "keep": "last"}
 RECIPES: dict[str, dict[str, Any]] = {
     "synthetic-streets": _STREETS
     | _BRIEF
-    | {"steps": 250, "window": (64, 96), "validation_cases": 20},
+    | {"steps": 300, "window": (64, 96), "validation_cases": 20},
     "camvid": _STREETS
     | _BRIEF
-    | {"steps": 800, "window": (128, 160), "zoom": 0.5, "validation_cases": 20},
+    | {"steps": 1400, "window": (128, 160), "zoom": 0.5, "validation_cases": 20},
     "synthetic-lesions": _BRIEF | {"steps": 300, "window": (32, 32), "validation_cases": 50},
-    "lidc": _BRIEF | {"steps": 1200, "window": (48, 48), "validation_cases": 100},
+    "lidc": _BRIEF | {"steps": 1000, "window": (48, 48), "validation_cases": 100},
 }
 CREDITS = {
     "camvid": "CamVid (Brostow, Fauqueur and Cipolla 2009; non-commercial use only)",
@@ -58,7 +65,9 @@ def _train_pair(
 ) -> dict[str, Scorer]:
     scorers = {}
     for label, choice in pair.items():
-        settings = RECIPES[data.layout] | choice | ({"steps": steps} if steps else {})
+        settings: dict[str, Any] = (
+            RECIPES[data.layout] | choice | ({"steps": steps} if steps else {})
+        )
         folder = train(data, out / f"{data.layout}-{label.lower()}", device=device, **settings)
         scorers[label] = Scorer(open_run(folder), load_model(folder).to(pick_device(device)))
     return scorers

@@ -96,7 +96,7 @@ def load_checkpoint(state: State, folder: Path) -> None:
             f"The checkpoint in {folder} is damaged. Delete it to start again."
         ) from error
     parameters = [p for group in state.optimizer.param_groups for p in group["params"]]
-    saved = state.optimizer.state_dict() | {"state": {}}
+    saved: dict[str, Any] = state.optimizer.state_dict() | {"state": {}}
     for key in [key for key in tensors if key.startswith("optimizer.")]:
         _, index, name = key.split(".")
         value = tensors.pop(key)

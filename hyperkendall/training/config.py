@@ -19,6 +19,7 @@ from ..data.cases import Dataset
 from ..data.layouts import Survey
 from ..models.catalogue import complete_options
 from ..models.probunet import LATENTS
+from ..models.segmenter import Segmenter
 
 # %% ../../nbs/06_training/01_config.ipynb #f692ece4
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -92,9 +93,11 @@ def _suited(model: str, data: Dataset, found: Survey, given: Mapping[str, Any]) 
         suited |= {"centred": True, "rotate": True, "scales": (0.87, 1.15)}
     if probabilistic:
         suited |= {"scales": (0.87, 1.15), "clip": 100.0, "steps": 4000}
-        suited["loss_options"] = {"beta": 8.0, "ramp": 0.2} if "mixture" in model else {}
+        if "mixture" in model:
+            suited |= {"loss_options": {"beta": 5.0, "ramp": 0.2}, "average": 0.998}
+            suited["model_options"] = {"encoder_depth": 2}
         if given.get("centred", data.centred) and max(window) < max(size):
-            suited["model_options"] = {"crop": max(window)}
+            suited = merge(suited, {"model_options": {"crop": max(window)}})
     elif model.startswith(("resnet", "timm/", "segformer")) and given.get("pretrained", True):
         suited["encoder_rate"] = 0.3 if model == "resnet18" else 0.1
     if given.get("loss") == "hyperul-later":
@@ -160,6 +163,8 @@ def resolve(settings: Mapping[str, Any], data: Dataset, found: Survey) -> Config
     recipes = [_suited, _paper] if given.pop("preset", None) == "paper" else [_suited]
     merged = merge(*(recipe(model, data, found, given) for recipe in recipes), given)
     merged["model_options"] = complete_options(model, merged.get("model_options", {}))
+    if model not in (*LATENTS, "unet"):  # these pad what they predict on, and must train alike
+        merged["window"] = [side + -side % Segmenter.stride for side in merged["window"]]
     if (merged["loss"] == "elbo") != (model in LATENTS):
         raise InputError(f"The model {model} can't be trained with the loss {merged['loss']}.")
     return validated(Config, merged, "setting")

@@ -32,7 +32,7 @@ def tiles(
 ) -> Iterator[tuple[slice, slice]]:
     """Rows and columns of tiles that cover `size`. With no `tile`, as few as memory allows."""
     tile = tile or (size if math.prod(size) <= WHOLE else TILE)
-    return itertools.product(*(_spans(n, t, overlap) for n, t in zip(size, tile, strict=True)))
+    return itertools.product(_spans(size[0], tile[0], overlap), _spans(size[1], tile[1], overlap))
 
 
 def _fade(like: Tensor) -> Tensor:

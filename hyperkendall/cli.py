@@ -246,8 +246,13 @@ def main() -> None:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="hyperkendall", standalone_mode=False))
     except typer.TyperException as error:
         sys.exit(f"Error: {error.format_message()}")
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, RuntimeError) as error:
+        from torch import OutOfMemoryError
+
         from hyperkendall.basics import InputError
+
+        if isinstance(error, OutOfMemoryError):
+            sys.exit("Error: The GPU is out of memory. Try a smaller --batch-size or window.")
 
         if not isinstance(error, InputError | OSError):
             raise

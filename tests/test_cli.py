@@ -55,7 +55,7 @@ def test_the_shipped_model_finds_a_bright_spot(tmp_path):
         ("train data --out run --config missing.toml", "missing.toml"),
         ("train data --out run --model segfromer", "Did you mean 'segformer'?"),
         ("train data --out run --model unet --loss hyperlu", "Did you mean 'hyperul'?"),
-        ("train data --out run --steps many", "'many' is not a valid int"),
+        ("train data --out run --steps many", "Invalid value for '--steps'"),
         ("train data --out run --device cuda:99", "no device"),
         ("train data --out run --pretrained weights.pt", "--no-pretrained"),
         ("train data --out data", "isn't a run"),

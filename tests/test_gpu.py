@@ -4,7 +4,6 @@ import math
 
 import pytest
 import torch
-from accelerate import Accelerator
 from test_kernel import SIZES, compare_with_plain
 from torch.distributions import kl_divergence
 from torch.testing import assert_close
@@ -14,6 +13,7 @@ from hyperkendall.geometry.hyperbolicity import gromov_delta
 from hyperkendall.geometry.vmf import VonMisesFisher
 from hyperkendall.models.catalogue import MODELS
 from hyperkendall.training.checkpoints import State
+from hyperkendall.training.devices import make_accelerator
 from hyperkendall.training.evaluation import evaluate
 from hyperkendall.training.loop import Stepper, train
 from hyperkendall.training.setup import plan_run
@@ -42,7 +42,7 @@ def test_geometry_agrees_with_the_cpu():
 def test_a_step_never_waits_for_the_device(tmp_path, model):
     plan = plan_run(synthetic_streets((4,)), tmp_path, {"model": model, "batch_size": 4})
     network = plan.run.build().to("cuda", memory_format=torch.channels_last)
-    accelerator = Accelerator(device_placement=False)
+    accelerator = make_accelerator()
     step = Stepper(State(network, plan.run.config), accelerator, accelerator.device)
     batch = [tensor.pin_memory() for tensor in plan.batches[0]]
     step(*batch)

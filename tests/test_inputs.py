@@ -1,6 +1,8 @@
 """Folders as people really save them."""
 
+import os
 import shutil
+import sys
 
 import cv2
 import numpy as np
@@ -74,9 +76,63 @@ def test_an_empty_folder_is_named(tmp_path):
     assert "images holds no" in check_data(tmp_path)["problems"][0]
 
 
-def test_jpeg_masks_are_blamed_on_jpeg(lesions):
+def test_palettes_that_an_editor_made_are_read_by_colour(lesions):
+    clean, masks = contents(lesions), sorted(lesions.glob("masks/*"))
+    for path in masks:
+        save(path, Image.open(path).convert("RGB").convert("P"))
+    assert contents(lesions) == clean
+    for path in masks:
+        red = np.asarray(Image.open(path).convert("RGB")) * np.uint8([1, 0, 0])
+        save(path, Image.fromarray(red).quantize())
+    assert "list `colours`" in check_data(lesions)["problems"][0]
+    (lesions / "dataset.toml").write_text("colours = [[0, 0, 0], [255, 0, 0]]")
+    assert contents(lesions) == clean
+
+
+def test_a_labelling_tool_s_palette_is_read_by_index(tmp_path):
+    for index, ids in enumerate([[0, 1], [0, 2]]):
+        mask = Image.fromarray(np.uint8([ids]))
+        mask.putpalette([0, 0, 0, 128, 0, 0, 128, 128, 128])
+        save(tmp_path / f"train/masks/{index}.png", mask)
+        save(tmp_path / f"train/images/{index}.png", np.uint8([ids]))
+    assert [c.read()[1].ravel().tolist() for c in open_dataset(tmp_path).cases()] == [
+        [0, 1],
+        [0, 2],
+    ]
+
+
+def test_an_object_that_is_only_in_the_alpha_channel_is_noticed(lesions):
+    for path in lesions.glob("masks/*"):
+        save(path, np.asarray(Image.open(path))[..., None] * np.uint8([0, 0, 0, 1]))
+    assert "only one class" in check_data(lesions)["problems"][0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_utf_8(lesions, tmp_path):
+    for kind in ["images", "masks"]:
+        save(
+            lesions / kind / os.fsdecode(b"caf\xe9.tif"), Image.open(lesions / kind / "case01.png")
+        )
+    run = train(lesions, tmp_path / "run", steps=1, **TINY)
+    assert evaluate(run, lesions, "all")["images"] == 25
+
+
+def test_one_bad_image_does_not_hold_up_the_rest(lesions, tmp_path):
+    run = train(lesions, tmp_path / "run", steps=1, **TINY)
+    (lesions / "images/case00.png").write_bytes(b"cut")
+    with pytest.raises(InputError, match="1 of 24 images.*case00.png"):
+        predict(run, lesions / "images", tmp_path / "out")
+    assert len(list(tmp_path.glob("out/*_mask.png"))) == 23
+
+    save(tmp_path / "dim.png", np.uint16(Image.open(lesions / "images/case01.png")))
+    with pytest.raises(InputError, match="bit depth"):
+        predict(run, tmp_path / "dim.png", tmp_path / "out")
+
+
+@pytest.mark.parametrize("divisor", [1, 127])
+def test_jpeg_masks_are_blamed_on_jpeg(lesions, divisor):
     for path in list(lesions.glob("masks/*")):
-        save(path.with_suffix(".jpg"), Image.open(path))
+        save(path.with_suffix(".jpg"), np.asarray(Image.open(path)) // divisor)
         path.unlink()
     assert "JPEG is lossy" in check_data(lesions)["problems"][0]
 

@@ -8,11 +8,14 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from conftest import TINY, write_lesions
 
 from hyperkendall.data.layouts import checksum
 from hyperkendall.training import loop
 from hyperkendall.training.evaluation import evaluate
+
+DEVICE = "cpu" if torch.mps.is_available() else "auto"
 
 
 def one_process(root):
@@ -29,11 +32,11 @@ def one_process(root):
         run = loop.train(
             root / name,
             root / f"run-{name}",
-            device="cpu",
+            device=DEVICE,
             **settings | {"steps": 4, "batch_size": 6},
         )
         weights = checksum(*(p.detach().numpy() for p in models[0].parameters()))
-        report[name] = {"weights": weights, "scores": evaluate(run, root / name, device="cpu")}
+        report[name] = {"weights": weights, "scores": evaluate(run, root / name, device=DEVICE)}
     (root / f"{os.environ['RANK']}.json").write_text(json.dumps(report | {"seen": seen}))
 
 

@@ -96,6 +96,12 @@ def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(lesions, tmp_
         assert all(tensor.isfinite().all() for tensor in file.get_tensors().values())
 
 
+def test_a_run_that_cannot_take_a_step_does_not_claim_its_folder(lesions, tmp_path):
+    with pytest.raises(InputError, match="2 class weights"):
+        train(lesions, tmp_path / "run", steps=1, loss_options={"weight": [1, 2, 3]}, **TINY)
+    assert saved_step(train(lesions, tmp_path / "run", steps=1, **TINY)) == 1
+
+
 def test_two_commands_cannot_share_a_folder(lesions, tmp_path):
     with FileLock(tmp_path / "run/.lock"), pytest.raises(InputError, match="Another command"):
         train(lesions, tmp_path / "run", steps=1, **TINY)

@@ -69,8 +69,11 @@ def spread(cases: Sequence[Case], count: int) -> list[Case]:
     return [cases[(2 * i + 1) * len(cases) // (2 * count)] for i in range(count)]
 
 # %% ../../nbs/04_data/02_cases.ipynb #9ef6a4de
-def _read_files(image: str, masks: Sequence[str], table: Mapping[int, int]) -> Arrays:
-    pixels, ids = read_image(Path(image)), [read_mask(Path(mask), table) for mask in masks]
+def _read_files(
+    image: str, masks: Sequence[str], table: Mapping[int, int], by_colour: bool
+) -> Arrays:
+    pixels = read_image(Path(image))
+    ids = [read_mask(Path(mask), table, by_colour) for mask in masks]
     for mask, read in zip(masks, ids, strict=True):
         if read.shape != pixels.shape[1:]:
             sizes = ["{1}×{0}".format(*array.shape[-2:]) for array in (read, pixels)]
@@ -79,11 +82,18 @@ def _read_files(image: str, masks: Sequence[str], table: Mapping[int, int]) -> A
 
 
 def file_case(
-    name: str, group: str, image: Path, masks: Sequence[Path], table: Mapping[int, int]
+    name: str,
+    group: str,
+    image: Path,
+    masks: Sequence[Path],
+    table: Mapping[int, int],
+    by_colour: bool = False,
 ) -> Case:
     """A case that reads these files."""
     paths = tuple(map(str, masks))
-    whole, *each = (partial(_read_files, str(image), some, table) for some in [paths, *zip(paths)])
+    whole, *each = (
+        partial(_read_files, str(image), some, table, by_colour) for some in [paths, *zip(paths)]
+    )
     return Case(name, group, whole, by_rater=each)
 
 # %% ../../nbs/04_data/02_cases.ipynb #f05c870b

@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from ..basics import IGNORE, InputError
 from .cases import SPLITS, Dataset, spread
 from .files import Colours, write_png, written_by_us
-from .layouts import open_dataset, survey
+from .layouts import all_problems, open_dataset, survey
 
 # %% ../../nbs/04_data/09_check.ipynb #5c94226d
 def overlay(
@@ -54,9 +54,6 @@ def check_data(source: str | Path | Dataset, sheet: str | Path | None = None) ->
     """What a data set holds and what is wrong with it. Draws overlays into `sheet` if given."""
     data = open_dataset(source)
     found = survey(data.cases())
-    problems = list(dict.fromkeys(data.problems + found.problems))
-    if not (problems or data.cases("train")):
-        problems.append("There are no training cases.")
     if sheet and found.checksums:
         if Path(sheet).exists() and not written_by_us(Path(sheet)):
             raise InputError(f"{sheet} exists and isn't one of our sheets. Choose another --sheet.")
@@ -79,5 +76,5 @@ def check_data(source: str | Path | Dataset, sheet: str | Path | None = None) ->
             f"{width}×{height}": images for (height, width), images in found.sizes.most_common()
         },
         "sheet": str(sheet) if sheet and found.checksums else None,
-        "problems": problems,
+        "problems": all_problems(data, found),
     }

@@ -9,9 +9,11 @@ __all__ = ['Level', 'Colour', 'Seen', 'Description', 'read_own']
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from PIL import ExifTags, Image
 from pydantic import BaseModel, Field
 
@@ -28,6 +30,8 @@ from hyperkendall.data.cases import (
 from hyperkendall.data.files import (
     BINARY,
     COLOURFUL,
+    JPEGS,
+    LOSSY,
     WHITE_BIT,
     colour_value,
     distinct,
@@ -106,10 +110,23 @@ def _label_table(seen: Seen, about: Description) -> dict[int, int]:
         table = _inferred_table(seen, about.count(), ignore)
     return table if ignore is None else table | {ignore: IGNORE}
 
+# %% ../../nbs/04_data/06_own.ipynb #bb00309e
+def _palettes_mean_colours(masks: Iterable[Path]) -> bool:
+    used: set[tuple[int, int]] = set()
+    for mask in masks:
+        with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(mask) as file:
+            if file.mode == "P":
+                pairs = read_values(mask).astype(np.int64) << 32 | read_values(mask, True)
+                used |= {divmod(pair, 2**32) for pair in distinct(pairs)}
+    colours = dict(used)
+    inverted = colours.get(1) == 0 and len(colours) <= 2
+    return len(colours) < len(used) or inverted or max(colours.values(), default=0) < COLOURFUL
+
 # %% ../../nbs/04_data/06_own.ipynb #41429634
 def _orientation(path: Path) -> tuple[int, tuple[int, int]]:
-    with suppress(OSError), Image.open(path) as file:  # reading the file reports any damage
-        return file.getexif().get(ExifTags.Base.Orientation, 1), file.size
+    # Any damage is reported when the file is read. A PNG's own getexif would decode all of it.
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path) as file:
+        return Image.Image.getexif(file).get(ExifTags.Base.Orientation, 1), file.size
     return 1, (0, 0)
 
 
@@ -138,7 +155,10 @@ def _scan(pairs: Iterable[tuple[Path, list[Path]]], by_colour: bool, problems: l
         problems += _exif_problems(image, masks)
         for mask in masks:
             try:
-                seen.setdefault(frozenset(distinct(read_values(mask, by_colour))), mask)
+                values = frozenset(distinct(read_values(mask, by_colour)))
+                if mask.suffix.lower() in JPEGS and not values <= {0, 255}:
+                    raise InputError(f"{mask} can't be trusted. {LOSSY}")
+                seen.setdefault(values, mask)
             except InputError as error:
                 problems.append(str(error))
     return seen
@@ -150,47 +170,21 @@ def _group(image: Path, about: Description, problems: list[str]) -> str:
         problems.append(f"{image} doesn't match `group` in dataset.toml.")
     return match[min(1, match.re.groups)] if match else name_of(image)
 
-# %% ../../nbs/04_data/06_own.ipynb #3d2441e1
-def read_own(root: Path) -> Dataset | None:
+# %% ../../nbs/04_data/06_own.ipynb #5fd80a1a
+def _split_folders(root: Path) -> dict[Path, str]:
     aliases = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
     folders = {
         path: aliases[path.name.lower()]
         for path in subfolders(root)
         if path.name.lower() in aliases
     }
-    folders = {path: split for path, split in folders.items() if (path / "masks").is_dir()}
+    labelled = {path: split for path, split in folders.items() if (path / "masks").is_dir()}
     if (root / "masks").is_dir():
-        if folders:
+        if labelled:
             raise InputError(f"{root} has masks both with and without a split. Keep one kind.")
-        folders = {root: ""}
-    if not folders:
-        return None
-    toml = root / "dataset.toml"
-    about = validated(Description, read_toml(toml) if toml.exists() else {}, "key in dataset.toml")
-    data = Dataset("own", [], [], {}, hashed=root in folders)
-    pairs = {folder: _pairs(folder, data.problems) for folder in folders}
-    by_colour = bool(about.colours) and not about.values
-    seen = _scan(
-        (pair for found in pairs.values() for pair in found.items()), by_colour, data.problems
-    )
-    try:
-        table = _label_table(seen, about) if seen else BINARY
-    except InputError as error:
-        data.problems.append(str(error))
-        return data
-    count = about.count() or max(2, 1 + max(set(table.values()) - {IGNORE}))
-    data.classes = about.classes or [f"class {i}" for i in range(count)]
-    data.colours = about.colours or default_colours(count)
-    for folder, split in folders.items():
-        for image, masks in pairs[folder].items():
-            name = f"{split}/{name_of(image)}".lstrip("/")
-            case = file_case(name, _group(image, about, data.problems), image, masks, table)
-            data.splits.setdefault(split, []).append(case)
-    if data.hashed:
-        data.splits = split_by_hash(data.splits.get("", []))
-    elif about.group:
-        data.problems += _leaks(data.splits)
-    return data
+        return {root: ""}
+    # Only a test split may come without labels. Elsewhere, missing masks will be reported.
+    return labelled and labelled | {p: s for p, s in folders.items() if s != "test"}
 
 
 def _leaks(splits: dict[str, list[Case]]) -> list[str]:
@@ -199,3 +193,37 @@ def _leaks(splits: dict[str, list[Case]]) -> list[str]:
         f"{group} is in train and in another split."
         for group in sorted(train & set().union(*others))
     ]
+
+# %% ../../nbs/04_data/06_own.ipynb #3d2441e1
+def read_own(root: Path) -> Dataset | None:
+    if not (folders := _split_folders(root)):
+        return None
+    toml = root / "dataset.toml"
+    about = validated(Description, read_toml(toml) if toml.exists() else {}, "key in dataset.toml")
+    data = Dataset("own", [], [], {}, hashed=root in folders)
+    pairs = {folder: _pairs(folder, data.problems) for folder in folders}
+    everything = {image: masks for found in pairs.values() for image, masks in found.items()}
+    by_colour = bool(about.colours and not about.values) or _palettes_mean_colours(
+        chain(*everything.values())
+    )
+    seen, count = _scan(everything.items(), by_colour, data.problems), about.count()
+    try:
+        table = _label_table(seen, about) if seen else BINARY
+    except InputError as error:  # go on with no labels, so that the other problems are found too
+        data.problems.append(str(error))
+        table = dict.fromkeys(chain([0], *seen), 0)
+    count = count or max(2, 1 + max(set(table.values()) - {IGNORE}, default=0))
+    data.classes = about.classes or [f"class {i}" for i in range(count)]
+    data.colours = about.colours or default_colours(count)
+    for folder, split in folders.items():
+        for image, masks in pairs[folder].items():
+            name = f"{split}/{name_of(image)}".lstrip("/")
+            case = file_case(
+                name, _group(image, about, data.problems), image, masks, table, by_colour
+            )
+            data.splits.setdefault(split, []).append(case)
+    if data.hashed:
+        data.splits = split_by_hash(data.splits.get("", []))
+    elif about.group:
+        data.problems += _leaks(data.splits)
+    return data

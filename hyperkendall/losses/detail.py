@@ -16,9 +16,10 @@ from .pixels import upsample
 # %% ../../nbs/02_losses/05_detail.ipynb #c3e11880
 def label_edges(target: Tensor) -> Tensor:
     """Where the Laplacian of class ids (N, H, W) is positive, at stride 1 or 2."""
-    ids = target[:, None].float()
-    neighbourhood = F.avg_pool2d(F.pad(ids, (1, 1, 1, 1), "replicate"), 3, 1, divisor_override=1)
-    fine = (9 * ids > neighbourhood)[:, 0]
+    valid = target != IGNORE
+    planes = F.pad(torch.stack([target * valid, valid], 1).float(), (1, 1, 1, 1), "replicate")
+    total, count = F.avg_pool2d(planes, 3, 1, divisor_override=1).unbind(1)
+    fine = valid & (count * target > total)
     coarse = fine[:, ::2, ::2].repeat_interleave(2, 1).repeat_interleave(2, 2)
     return fine | coarse[:, : fine.shape[1], : fine.shape[2]]
 

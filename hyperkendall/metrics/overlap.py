@@ -36,7 +36,8 @@ def rim(labels: np.ndarray, share: float = 0.02, frame: bool = True) -> np.ndarr
     """Pixels near a change of label (H, W), or near the image's `frame`."""
     width = max(1, round(share * math.hypot(*labels.shape)))
     square = np.ones((2 * width + 1, 2 * width + 1), np.uint8)
-    near = cv2.morphologyEx(labels.astype(np.uint8), cv2.MORPH_GRADIENT, square) > 0
+    ids = labels.astype(np.uint8)
+    near = cv2.dilate(ids * (ids != IGNORE), square) > cv2.erode(ids, square)
     if frame:
         near[:width] = near[-width:] = near[:, :width] = near[:, -width:] = True
     return near
@@ -44,6 +45,7 @@ def rim(labels: np.ndarray, share: float = 0.02, frame: bool = True) -> np.ndarr
 
 def boundary_confusion(predicted: Tensor, target: Tensor, classes: int) -> Tensor:
     """A confusion matrix of rims, with one extra class for whatever is on none."""
+    predicted = predicted.masked_fill(target == IGNORE, IGNORE)
     ours, theirs = (
         torch.where(torch.from_numpy(rim(m.numpy())), m, classes) for m in (predicted, target)
     )

@@ -17,7 +17,13 @@ from contourpy import contour_generator
 from torch import Tensor
 
 from ..basics import InputError
-from ..geometry.kendall import align, preshape, shape_distance, shape_space
+from hyperkendall.geometry.kendall import (
+    align,
+    keeping_logging,
+    preshape,
+    shape_distance,
+    shape_space,
+)
 
 # %% ../../nbs/05_metrics/04_shape.ipynb #a34058d6
 def pieces_and_holes(mask: Any) -> tuple[int, int]:
@@ -61,10 +67,11 @@ def match_outlines(outlines: Tensor, reference: Tensor) -> Tensor:
 def frechet_mean(landmarks: Tensor) -> Tensor:
     """The mean (k, m) of the shapes (n, k, m), turned to face the first of them."""
     space = shape_space(*landmarks.shape[1:]).quotient
-    from geomstats.learning.frechet_mean import FrechetMean
+    with keeping_logging():
+        from geomstats.learning.frechet_mean import FrechetMean
 
-    estimator = FrechetMean(space).set(epsilon=1e-16, max_iter=200)
-    mean = estimator.fit(preshape(landmarks.detach().cpu().double()).numpy()).estimate_
+        estimator = FrechetMean(space).set(epsilon=1e-14, max_iter=500)
+        mean = estimator.fit(preshape(landmarks.detach().cpu().double()).numpy()).estimate_
     return align(torch.from_numpy(mean).to(landmarks), landmarks[0])
 
 

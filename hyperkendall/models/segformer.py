@@ -12,7 +12,13 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor
 
-from .segmenter import Heads, Segmenter, fetching_weights, resize
+from hyperkendall.models.segmenter import (
+    Heads,
+    Segmenter,
+    check_grey_or_colour,
+    fetching_weights,
+    resize,
+)
 
 # %% ../../nbs/03_models/02_segformer.ipynb #d659ee44
 def _decode(decoder: Any, stages: Sequence[Tensor]) -> Tensor:
@@ -33,6 +39,7 @@ class SegFormer(Segmenter):
         from transformers import SegformerConfig, SegformerForSemanticSegmentation  # slow to import
 
         super().__init__(in_channels, num_classes)
+        check_grey_or_colour(in_channels)
         config = SegformerConfig()
         config.num_labels = num_classes
         network = SegformerForSemanticSegmentation(config)

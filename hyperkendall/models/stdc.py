@@ -13,7 +13,14 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from .segmenter import Heads, Segmenter, class_head, conv_block, fetching_weights
+from hyperkendall.models.segmenter import (
+    Heads,
+    Segmenter,
+    check_grey_or_colour,
+    class_head,
+    conv_block,
+    fetching_weights,
+)
 
 # %% ../../nbs/03_models/03_stdc.ipynb #23d37470
 class DenseBlock(nn.Module):
@@ -83,6 +90,7 @@ class STDC(Segmenter):
 
     def __init__(self, in_channels: int = 3, num_classes: int = 19) -> None:
         super().__init__(in_channels, num_classes)
+        check_grey_or_colour(in_channels)
         self.encoder, self.average = _backbone(), conv_block(1024, 128, 1)
         self.refine = nn.ModuleList([_refinement(1024), _refinement(512)])
         self.smooth = nn.ModuleList([conv_block(128, 128), conv_block(128, 128)])

@@ -21,7 +21,6 @@ import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
-from accelerate import Accelerator, PartialState
 from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
 
@@ -35,7 +34,7 @@ from ..models.probunet import ProbabilisticUNet
 from ..models.steerable import Encoder
 from .demo import RECIPES, demo_datasets
 from ..training.checkpoints import State
-from ..training.devices import describe_device, pick_device
+from ..training.devices import describe_device, make_accelerator, pick_device
 from ..training.loop import Stepper, batch_loader
 from ..training.runs import write_whole
 from ..training.setup import plan_run
@@ -201,9 +200,7 @@ def _step_rows(data: Dataset, device: torch.device) -> Iterator[Row]:
     plan = plan_run(few, Path("a run that is never written"), settings)
     network: Any = plan.run.build()
     state = State(network.to(device, memory_format=torch.channels_last), plan.run.config)
-    step = Stepper(
-        state, Accelerator(cpu=PartialState().device.type == "cpu", device_placement=False), device
-    )
+    step = Stepper(state, make_accelerator(), device)
     loader = batch_loader(plan.batches, range(10**6), device, None)
     if data.centred:
         loc = F.normalize(torch.randn(2, 32, 6, device=device), dim=-1).requires_grad_()

@@ -5,8 +5,10 @@
 # %% auto #0
 __all__ = ['Share', 'Config', 'learning_rate', 'merge', 'check_settings', 'resolve']
 
-# %% ../../nbs/06_training/01_config.ipynb #af9e0a12
+# %% ../../nbs/06_training/01_config.ipynb #1b098733
 import math
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
@@ -84,9 +86,9 @@ def _suited(model: str, data: Dataset, found: Survey, given: Mapping[str, Any]) 
     suited: dict[str, Any] = {
         "loss": "elbo" if probabilistic else "hyperul",
         "window": window,
-        "batch_size": min(16, max(4, 2**18 // math.prod(window))),
+        "batch_size": min(16, max(4, 2**18 // math.prod(window))) * int(os.getenv("WORLD_SIZE", 1)),
         "flip": not any(
-            side in name.lower() for name in data.classes for side in ("left", "right")
+            re.search("(?<![a-z])(left|right)|Left|Right|LEFT|RIGHT", name) for name in data.classes
         ),
     }
     if data.centred:

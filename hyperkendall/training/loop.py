@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Stepper', 'batch_loader', 'train']
 
-# %% ../../nbs/06_training/09_loop.ipynb #2d7620d7
+# %% ../../nbs/06_training/09_loop.ipynb #f242bf62
 import math
 import os
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator, PartialState
+from accelerate import Accelerator
 from filelock import FileLock, Timeout
 from torch import Tensor
 from torch.utils.data import DataLoader
@@ -29,13 +30,14 @@ from .checkpoints import State, load_checkpoint, save_checkpoint, save_weights
 from .config import learning_rate
 from hyperkendall.training.devices import (
     describe_device,
+    make_accelerator,
     pick_device,
     pick_precision,
     tuned_for_training,
 )
 from .evaluation import Scorer
 from .objectives import build_objective
-from .runs import write_whole
+from .runs import check_folder, write_whole
 from .setup import Plan, initialise, plan_run, write_description
 
 # %% ../../nbs/06_training/09_loop.ipynb #046dcb59
@@ -122,16 +124,18 @@ def batch_loader(
     batches: Batches, steps: range, device: torch.device, workers: int | None
 ) -> Iterator[Any]:
     """The batches for `steps`, in order."""
+    cuda, linux = device.type == "cuda", sys.platform == "linux"
     if workers is None:
-        workers = 0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) - 1)
-    pinned, own_seeds = device.type == "cuda", torch.Generator()
+        workers = min(16, (os.cpu_count() or 1) - 1) if cuda and linux else 0
+    start, own_seeds = "fork" if workers and linux else None, torch.Generator()
     return iter(
         DataLoader(
             batches,
             None,
             sampler=steps,
             num_workers=workers,
-            pin_memory=pinned,
+            pin_memory=cuda,
+            multiprocessing_context=start,
             generator=own_seeds,
         )
     )
@@ -157,6 +161,9 @@ def _fit(
 
     for _ in progress(steps, f"Training {config.model}"):
         pending.append(take_step(*next(loader)))
+        if notes.step == steps.start + 1 and accelerator.is_main_process:
+            write_description(plan)
+            accelerator.init_trackers("hyperkendall", {k: str(v) for k, v in vars(config).items()})
         logging = (
             notes.step in validate_at or notes.step % min(50, math.ceil(config.steps / 50)) == 0
         )
@@ -230,12 +237,7 @@ def train(
         log.info(f"{folder} is already finished.")
         return folder
 
-    accelerator = Accelerator(
-        cpu=PartialState().device.type == "cpu",
-        device_placement=False,
-        log_with=list(trackers) or None,
-        project_dir=folder,
-    )
+    accelerator = make_accelerator(log_with=list(trackers) or None, project_dir=folder)
     if config.batch_size < 2 * accelerator.num_processes:
         raise InputError(f"batch_size is {config.batch_size}, but each process needs two images.")
     state = _start(plan, where)
@@ -243,10 +245,8 @@ def train(
     with ExitStack() as held, tuned_for_training():
         if accelerator.is_main_process:
             held.callback(_lock(folder).release)
-            write_description(plan)
-        accelerator.init_trackers("hyperkendall", {k: str(v) for k, v in vars(config).items()})
-        for tracker in accelerator.trackers:
-            held.callback(tracker.finish)
+            check_folder(plan.run)  # again, now that nobody else can write
+        held.callback(lambda: [tracker.finish() for tracker in accelerator.trackers])
         _fit(state, plan, accelerator, where, save_every, workers)
         if accelerator.is_main_process:
             _finish(state, plan, where, accelerator.num_processes)

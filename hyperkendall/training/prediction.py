@@ -9,7 +9,8 @@ __all__ = ['DEFAULT_UNCERTAINTY', 'SUBMISSIONS', 'Prediction', 'predict_image', 
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ from ..data.streets import CITYSCAPES, CITYSCAPES_IDS, UAVID
 from ..metrics.uncertainty import UNCERTAINTIES
 from ..models.probunet import ProbabilisticUNet
 from .devices import pick_device
-from .evaluation import Scorer
+from .evaluation import Scorer, check_contrast
 from .runs import load_model, open_run
 
 # %% ../../nbs/06_training/10_prediction.ipynb #7aa8ae3b
@@ -169,15 +170,10 @@ def _check_options(
             raise InputError(f"The run wasn't trained on the classes of {submission}.")
 
 
-def _check_scale(scorer: Scorer, image: Tensor, path: Path) -> None:
-    scale = scorer.model.standardise
-    spread = float((image.std(correction=0) / scale.std).mean())
-    if scale(image[None, :, ::4, ::4]).abs().median() > 50 or 0 < spread < 0.01:
-        raise InputError(
-            f"{path} has values from {image.min():.3g} to {image.max():.3g}, but the training "
-            f"images were about {scale.mean.mean():.3g} ± {scale.std.mean():.3g}. "
-            "Save it with their bit depth and units."
-        )
+def _readable(paths: Sequence[Path]) -> Iterator[tuple[Path, np.ndarray]]:
+    for path in paths:
+        with suppress(InputError):  # reported when its turn comes
+            yield path, read_image(path)
 
 # %% ../../nbs/06_training/10_prediction.ipynb #8d8d9f35
 def predict(
@@ -205,10 +201,19 @@ def predict(
     theirs = [f for f in written if f.exists() and not written_by_us(f)]
     refuse([f"{file} exists and isn't a prediction. Choose another --out." for file in theirs])
 
+    check_contrast(scorer.model, _readable(paths))
+
+    failed = []
     for path, files in progress(list(zip(paths, targets, strict=True)), "Predicting"):
-        image = read_image(path)
-        prepared = scorer.prepare(torch.from_numpy(image), path)
-        _check_scale(scorer, prepared, path)
+        try:
+            prepared = scorer.prepare(torch.from_numpy(image := read_image(path)), path)
+        except InputError as error:
+            failed.append(str(error))
+            continue
         found = predict_image(scorer, prepared, uncertainty or DEFAULT_UNCERTAINTY, seed)
         _write(files, image, found, scorer.run.data.colours, submission)
+    if failed:
+        raise InputError(
+            f"{len(failed)} of {len(paths)} images got no prediction. " + " ".join(failed[:5])
+        )
     return written

@@ -117,7 +117,7 @@ def load_model(source: str | Path) -> Model:
     model, weights = run.build(), run.folder / "model.safetensors"
     if not weights.is_file():
         raise InputError(
-            f"{run.folder} has no model.safetensors yet. Run `train` again to finish it."
+            f"{run.folder} has no model.safetensors: it is unfinished, or was removed."
         )
     try:
         model.load_state_dict(load_file(weights))

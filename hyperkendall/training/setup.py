@@ -17,7 +17,7 @@ import torch
 from ..basics import InputError, log, to_json
 from ..data.batches import Batches
 from ..data.cases import SPLITS, Dataset, refuse
-from ..data.layouts import Survey, open_dataset, survey
+from ..data.layouts import Survey, all_problems, open_dataset, survey
 from ..models.catalogue import Model
 from ..models.probunet import ProbabilisticUNet
 from .config import check_settings, resolve
@@ -45,9 +45,7 @@ def plan_run(source: str | Path | Dataset, folder: Path, settings: Mapping[str, 
     check_settings(settings)
     data = open_dataset(source)
     found, rest = survey(data.cases("train")), survey(data.cases("val") + data.cases("test"))
-    refuse(list(dict.fromkeys(data.problems + found.problems + rest.problems)))
-    if not found.shares(len(data.classes)).any():
-        raise InputError("There are no labelled pixels in the training split.")
+    refuse(all_problems(data, found, rest))
     config, channels = resolve(settings, data, found), max(found.channels, rest.channels)
     record = DataRecord(
         data.layout,

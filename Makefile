@@ -8,9 +8,12 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 demo: .venv/.runtime
 	$(BIN)/hyperkendall demo --out "$(OUT)" $(if $(DATA),--data "$(DATA)")
 
+# Triton exists only for Linux, so elsewhere its notebook is left out.
+NO_TRITON = $$($(BIN)/python -c 'import triton' 2>/dev/null || echo --skip_file_glob 07_kernel.ipynb)
+
 # nbdev_test exits 0 when it finds no notebook, so its verdict is checked as well as its status.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/nbdev_test --timing > .venv/notebooks.log || { cat .venv/notebooks.log; exit 1; }
+	OMP_NUM_THREADS=1 $(BIN)/nbdev_test --timing $(NO_TRITON) > .venv/notebooks.log || { cat .venv/notebooks.log; exit 1; }
 	@cat .venv/notebooks.log; grep -q '^Success' .venv/notebooks.log
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 

@@ -41,6 +41,10 @@ class Latent(nn.Module):
 
     encoder: Encoder
     components: int
+    temperature = 1.0  # multiplies the variance, except in training
+
+    def widening(self) -> float:
+        return 1.0 if self.training else self.temperature
 
     def component(self, pooled: Tensor, scalars: Tensor) -> Distribution:
         raise NotImplementedError
@@ -78,7 +82,9 @@ class GaussianLatent(Latent):
 
     def component(self, pooled: Tensor, scalars: Tensor) -> Distribution:
         mean, spread = scalars.chunk(2, -1)
-        normal = Normal(mean, F.softplus(spread) + 1e-3, validate_args=False)
+        normal = Normal(
+            mean, (F.softplus(spread) + 1e-3) * self.widening() ** 0.5, validate_args=False
+        )
         return Independent(normal, 1, validate_args=False)
 
 # %% ../../nbs/03_models/09_latents.ipynb #0114490d
@@ -106,7 +112,7 @@ class KendallLatent(Latent):
         centre = upright(vectors[..., 1:, :], vectors[..., 0, :])
         if self.anchored:
             centre = centre + scalars[..., 1:]
-        concentration = (8 * torch.tanh((scalars[..., 0] + 2) / 8)).exp()
+        concentration = (8 * torch.tanh((scalars[..., 0] + 2) / 8)).exp() / self.widening()
         return VonMisesFisher(onto_sphere(centre), concentration, validate_args=False)
 
     def orientation(self, maps: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
@@ -138,7 +138,8 @@ class ProbabilisticUNet(_Networks):
     """A U-Net that draws many plausible masks.
 
     `k` is the number of landmarks and `group_order` the number of turns that the Kendall encoders
-    respect; `encoder="plain"` swaps those for ordinary ones. `components` counts a mixture's parts.
+    respect; `encoder="plain"` swaps those for ordinary ones. `components` counts a mixture's parts,
+    and `temperature` widens the prior once training is over.
     """
 
     def __init__(
@@ -156,6 +157,7 @@ class ProbabilisticUNet(_Networks):
         posterior_widths: Widths = (16, 16, 32, 64),
         encoder_depth: PositiveInt = 1,
         crop: PositiveInt | None = None,
+        temperature: PositiveFloat = 1.0,
     ) -> None:
         super().__init__()
         check_choice("latent", latent, LATENTS)
@@ -171,6 +173,7 @@ class ProbabilisticUNet(_Networks):
         self.prior_net = _latent(
             latent, in_channels, prior_widths, encoder_depth, k, order, components if mixture else 1
         )
+        self.prior_net.temperature = temperature
         self.posterior_net = _latent(
             latent, in_channels + num_classes - 1, posterior_widths, encoder_depth, k, order, 1
         )

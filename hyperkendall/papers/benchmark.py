@@ -225,11 +225,10 @@ def benchmark(
 ) -> dict[str, Any]:
     """Measure the rows whose name contains `only`, and write the result to `out`."""
     where, rows = pick_device(device), []
-    groups = [make(where) for make in (_loss_rows, _encoder_rows, _sample_rows, _delta_rows)]
+    groups = [make(where) for make in (_loss_rows, _encoder_rows, _sample_rows)]
+    groups += [*(_step_rows(each, where) for each in demo_datasets(data)), _delta_rows(where)]
     with seeded(0, device=where):
-        for row in itertools.chain(
-            *groups, *(_step_rows(each, where) for each in demo_datasets(data))
-        ):
+        for row in itertools.chain(*groups):
             if only.lower() in row.name.lower():
                 log.info(row.name)
                 rows.append(measure(row, where))

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['RECIPES', 'CREDITS', 'demo_datasets', 'demo']
 
-# %% ../../nbs/07_papers/03_demo.ipynb #b1dd52eb
+# %% ../../nbs/07_papers/03_demo.ipynb #31b1bbdc
 import math
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -27,7 +26,7 @@ from hyperkendall.papers.report import (
     training_curves,
 )
 from .style import STYLE
-from ..training.devices import describe_device, pick_device
+from ..training.devices import pick_device
 from ..training.evaluation import Scorer, blind_sampler, score_samples
 from ..training.loop import train
 from ..training.runs import load_model, open_run, write_whole
@@ -42,6 +41,7 @@ _STREETS = {
 }
 _STREETS |= {"learning_rate": 2e-3, "encoder_rate": 0.25, "warmup": 0.1, "clip": 1.0}
 _BRIEF = {"validations": 4, "keep": "last"}
+_PRICE = {"loss_options": {"beta": 5.0, "ramp": 0.2}}
 RECIPES: dict[str, dict[str, Any]] = {
     "synthetic-streets": _STREETS
     | _BRIEF
@@ -49,8 +49,10 @@ RECIPES: dict[str, dict[str, Any]] = {
     "camvid": _STREETS
     | _BRIEF
     | {"steps": 1400, "window": (128, 160), "zoom": 0.5, "validation_cases": 20},
-    "synthetic-lesions": _BRIEF | {"steps": 300, "window": (32, 32), "validation_cases": 50},
-    "lidc": _BRIEF | {"steps": 1000, "window": (48, 48), "validation_cases": 100},
+    "synthetic-lesions": _BRIEF
+    | _PRICE
+    | {"steps": 300, "window": (32, 32), "validation_cases": 50},
+    "lidc": _BRIEF | _PRICE | {"steps": 1500, "window": (48, 48), "validation_cases": 100},
 }
 CREDITS = {
     "camvid": "CamVid (Brostow, Fauqueur and Cipolla 2009; non-commercial use only)",
@@ -76,8 +78,9 @@ def _train_pair(
 def _introduce(data: Dataset, scorers: Mapping[str, Scorer]) -> str:
     runs = {label: scorer.run.read("result.json") for label, scorer in scorers.items()}
     times = " and ".join(f"{label} for {run['seconds']:.0f} s" for label, run in runs.items())
-    steps, test = next(iter(runs.values()))["steps"], data.cases("test")
-    return f"{CREDITS[data.layout]}, {len(test)} test images. Trained for {steps} steps: {times}."
+    first, test = next(iter(runs.values())), data.cases("test")
+    training = f"Trained for {first['steps']} steps: {times} ({first['device']})."
+    return f"{CREDITS[data.layout]}, {len(test)} test images. {training}"
 
 
 def _table(
@@ -143,7 +146,7 @@ def _kendall_section(
     looks = {label: {t: scores[label][f"{t}_samples"] for t in traits} for label in scorers}
     looks["The raters"] = {t: scores["Kendall"][f"{t}_raters"] for t in traits}
     curves = {
-        "reconstruction": "reconstruction, nats per image",
+        "reconstruction": "reconstruction, nats",
         "kl": "KL, nats",
         "val_ged": "validation GED₁₆",
     }
@@ -184,7 +187,7 @@ def demo(
     out: str | Path, data: str | Path | None = None, device: str = "auto", steps: int | None = None
 ) -> Path:
     """Train both pairs into `out`, and return the path of the report."""
-    started, out, (streets, lesions) = time.perf_counter(), Path(out), demo_datasets(data)
+    out, (streets, lesions) = Path(out), demo_datasets(data)
     losses = _train_pair(
         streets, out, {"CE": {"loss": "ce"}, "HyperUL": {"loss": "hyperul"}}, device, steps
     )
@@ -209,11 +212,10 @@ def demo(
         "GED with 16 samples: " + ", ".join(f"{label} {s['ged']:.3f}" for label, s in sets.items())
     )
 
-    seconds, hardware = round(time.perf_counter() - started), describe_device(pick_device(device))
     kind = "real" if data else "synthetic"
     summary = (
-        f"Four small models on {kind} data, in {seconds} s on: {hardware}. This is one seed and a "
-        "short run, so a small difference between two models is no evidence for either."
+        f"Four small models on {kind} data. This is one seed and a short run, "
+        "so a small difference between two models is no evidence for either."
     )
     with plt.rc_context(STYLE):
         sections = [
@@ -221,12 +223,8 @@ def demo(
             _kendall_section(lesions, latents, sets),
         ]
         page = render_page(f"hyperkendall demo: {kind} data", summary, sections)
-    results = {
-        streets.layout: overlap,
-        lesions.layout: sets,
-        "seconds": seconds,
-        "device": hardware,
-    }
+    training = {label: s.run.read("result.json") for label, s in (losses | latents).items()}
+    results = {streets.layout: overlap, lesions.layout: sets, "training": training}
     write_whole(out / f"scores-{kind}.json", to_json(results))
     write_whole(report := out / f"report-{kind}.html", page.encode())
     return report

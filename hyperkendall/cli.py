@@ -238,7 +238,7 @@ class _ToStderr(logging.Handler):
 def main() -> None:
     """The `hyperkendall` command."""
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")  # we report unreadable files ourselves
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the benchmark's memory meter is chatty
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     logger = logging.getLogger("hyperkendall")
     logger.addHandler(_ToStderr())
     logger.setLevel(logging.INFO if _is_first_process() else logging.ERROR)

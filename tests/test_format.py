@@ -1,7 +1,7 @@
 """Weights stored in format 1 still fit their models.
 
-A model's names and shapes can change without a change of ours, through transformers or timm. If this
-fails, users' runs no longer open: write a migration in `load_model`, don't update the checksum.
+A model's names and shapes can change without our doing, through transformers or timm. If this
+fails, stored runs no longer open: write a migration in `load_model`, don't update the checksum.
 """
 
 import hashlib

@@ -14,17 +14,21 @@ from torch import Tensor
 from ..basics import InputError
 
 # %% ../../nbs/01_geometry/02_hyperbolicity.ipynb #dda24983
-def _delta_at(distances: Tensor, base: int) -> Tensor:
-    n, row = len(distances), distances[base]
+def _delta_at(distances: Tensor, base: int) -> float:
+    row = distances[base]
     products = (row[:, None] + row).sub_(distances).div_(2)
-    block = max(1, 2**17 // n) if distances.device.type == "cpu" else n
-    worst = distances.new_zeros(())
-    for start in range(0, n, block):
-        ys = products[start : start + block]
-        scratch, best = torch.empty_like(ys), ys.new_empty(start + len(ys), len(ys))
-        for from_x, best_for_x in zip(products, best, strict=False):
-            torch.amax(torch.minimum(ys, from_x, out=scratch), 1, out=best_for_x)
-        worst = torch.maximum(worst, best.sub_(ys[:, : len(best)].T).max())
+    peaks = products.clone().fill_diagonal_(-torch.inf).amax(1)
+    bounds = torch.minimum(peaks[:, None], peaks).sub_(products)
+    promises, order = bounds.amax(1).sort(descending=True)
+    worst = 0.0
+    for promise, x in zip(promises.tolist(), order.tolist(), strict=True):
+        if promise <= worst:
+            break
+        ys = (bounds[x] > worst).nonzero()[:, 0]
+        if len(ys):
+            shared = products.index_select(0, ys).clamp_max_(products[x]).amax(1)
+            worst = max(worst, (shared - products[x, ys]).max().item())
+            bounds[:, x] = 0  # (y, x) is the same pair
     return worst
 
 # %% ../../nbs/01_geometry/02_hyperbolicity.ipynb #26a91ddf
@@ -39,7 +43,7 @@ def gromov_delta(distances: Tensor, base: int | None = 0) -> float:
     if base is None and len(d) > 500:
         raise InputError(f"The exact δ takes n⁴ steps, so n is limited to 500, not {len(d)}.")
     bases = range(len(d)) if base is None else [base]
-    return torch.stack([_delta_at(d, point) for point in bases]).max().item()
+    return max(_delta_at(d, point) for point in bases)
 
 # %% ../../nbs/01_geometry/02_hyperbolicity.ipynb #6554b9ef
 def scaled_delta(distances: Tensor) -> float:

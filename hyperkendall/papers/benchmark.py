@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Work', 'peak_bytes', 'Row', 'measure', 'benchmark', 'benchmark_table']
 
-# %% ../../nbs/07_papers/07_performance.ipynb #511808eb
+# %% ../../nbs/07_papers/07_performance.ipynb #2351d857
 import itertools
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -61,6 +62,7 @@ def peak_bytes(work: Work, device: torch.device) -> float:
         return torch.cuda.max_memory_allocated(device) - before
     if device.type != "cpu":
         return math.nan
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces itself
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
         torch.autograd._enable_record_function(False)  # allocations only, not millions of calls
         try:

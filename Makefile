@@ -28,7 +28,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 
 lab: .venv/.dev
-	$(BIN)/jupyter lab --notebook-dir nbs
+	$(BIN)/jupyter lab --allow-root --notebook-dir nbs
 
 export: .venv/.dev
 	$(BIN)/nbdev_export

@@ -39,24 +39,91 @@ class SteerableConv(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         return F.conv2d(maps, self.kernel(), padding=self.size // 2)
 
+# %% ../../nbs/03_models/08_steerable.ipynb #eccc5837
+class _PooledNorm(torch.autograd.Function):
+    """Batch norm by the statistics of whole fields of `maps`, given once for each channel."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        maps: Tensor,
+        mean: Tensor,
+        variance: Tensor,
+        scale: Tensor,
+        shift: Tensor,
+        fields: int,
+        eps: float,
+    ) -> Tensor:
+        ctx.save_for_backward(maps, mean, variance, scale)
+        ctx.fields, ctx.eps = fields, eps
+        return F.batch_norm(maps, mean, variance, scale, shift, eps=eps)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+        maps, mean, variance, scale = ctx.saved_tensors
+        g, sharpness = g.contiguous(memory_format=torch.channels_last), (variance + ctx.eps).rsqrt()
+        fixed, *sums = torch.ops.aten.native_batch_norm_backward(
+            g, maps, scale, mean, variance, mean, sharpness, False, ctx.eps, [True] * 3
+        )
+        averages = torch.stack(sums).view(2, ctx.fields, -1).mean(2) / maps[:, 0].numel()
+        slope, offset = scale * sharpness * averages.repeat_interleave(len(mean) // ctx.fields, 1)
+        fixed -= F.batch_norm(maps, mean, variance, slope, offset, eps=ctx.eps)
+        return fixed, None, None, *sums, None, None
+
 # %% ../../nbs/03_models/08_steerable.ipynb #d50c8049
 class FieldNorm(nn.BatchNorm2d):
     """Batch norm with one mean, spread, scale and shift for each regular field."""
 
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+
     def forward(self, maps: Tensor) -> Tensor:
-        if not self.training:  # the statistics are fixed, so each channel can have a copy
-            copies = maps.shape[1] // self.num_features
-            shared: Any = (self.running_mean, self.running_var, self.weight, self.bias)
-            mean, variance, scale, shift = (t.repeat_interleave(copies) for t in shared)
-            return F.batch_norm(maps, mean, variance, scale, shift, eps=self.eps)
-        tall = maps.reshape(len(maps), self.num_features, -1, maps.shape[-1])
-        return super().forward(tall).reshape(maps.shape).to(memory_format=torch.channels_last)
+        if not (self.training and maps.is_cpu and maps.dtype == torch.float32):
+            tall = maps.reshape(len(maps), self.num_features, -1, maps.shape[-1])
+            return super().forward(tall).reshape(maps.shape).to(memory_format=torch.channels_last)
+        maps, copies = (
+            maps.contiguous(memory_format=torch.channels_last),
+            maps.shape[1] // self.num_features,
+        )
+        shared = (
+            t.repeat_interleave(copies) for t in (*self._statistics(maps), self.weight, self.bias)
+        )
+        return _PooledNorm.apply(maps, *shared, self.num_features, self.eps)
+
+    @torch.no_grad()
+    def _statistics(self, maps: Tensor) -> tuple[Tensor, Tensor]:
+        means, variances = (
+            t.view(self.num_features, -1)
+            for t in torch.batch_norm_update_stats(maps, None, None, 0)
+        )
+        mean, variance = means.mean(1), variances.mean(1) + means.var(1, correction=0)
+        count = maps.numel() // self.num_features
+        self.running_mean.lerp_(mean, self.momentum or 0)
+        self.running_var.lerp_(variance * count / (count - 1), self.momentum or 0)
+        self.num_batches_tracked += 1
+        return mean, variance
+
+# %% ../../nbs/03_models/08_steerable.ipynb #eca6a23f
+class _Block(nn.Sequential):
+    def forward(self, maps: Tensor) -> Tensor:
+        if self[1].training:
+            return super().forward(maps)
+        conv: Any = self[0]
+        norm: Any = self[1]
+        kernel, scale = conv.kernel(), norm.weight * (norm.running_var + norm.eps).rsqrt()
+        shift = norm.bias - scale * norm.running_mean
+        scale, shift = torch.stack([scale, shift]).repeat_interleave(len(kernel) // len(scale), 1)
+        return F.conv2d(
+            maps, scale[:, None, None, None] * kernel, shift, padding=conv.size // 2
+        ).relu_()
 
 
 def steerable_block(order: int, source: str, inputs: int, outputs: int, size: int) -> nn.Sequential:
     """Convolution to regular fields, batch norm and ReLU."""
     conv = SteerableConv(steerable_basis(order, source, "regular", size), inputs, outputs)
-    return nn.Sequential(conv, FieldNorm(outputs), nn.ReLU(inplace=True))
+    return _Block(conv, FieldNorm(outputs), nn.ReLU(inplace=True))
 
 # %% ../../nbs/03_models/08_steerable.ipynb #895b1b03
 class Encoder(nn.Module):
@@ -95,7 +162,7 @@ class Encoder(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         """The last layer's channels, averaged over the image."""
-        maps = maps.to(memory_format=torch.channels_last) if not self.training else maps
+        maps = maps.to(memory_format=torch.channels_last)
         for index, level in enumerate(self.levels):
             maps = level(halve(maps) if 0 < index < len(self.levels) - 1 else maps)
         return maps.mean((2, 3), dtype=self.to_scalars.weight.dtype)

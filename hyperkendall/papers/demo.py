@@ -14,9 +14,9 @@ from typing import Any
 import matplotlib.pyplot as plt
 import pandas as pd
 
-from ..basics import InputError, log, to_json
+from ..basics import log, to_json
 from ..data.cases import Dataset, spread
-from ..data.layouts import open_dataset
+from ..data.layouts import open_public
 from ..data.synthetic import synthetic_lesions, synthetic_streets
 from hyperkendall.papers.report import (
     Section,
@@ -171,16 +171,7 @@ def demo_datasets(data: str | Path | None) -> list[Dataset]:
     """Streets and lesions: CamVid and LIDC from the folder `data`, or else the synthetic ones."""
     if data is None:
         return [synthetic_streets(), synthetic_lesions()]
-    found = []
-    for folder, layout in [("CamVid", "camvid"), ("LIDC-IDRI-slices", "lidc")]:
-        if not Path(data, folder).is_dir():
-            raise InputError(
-                f"{data} has no {folder}. Get it with: hyperkendall data get {layout} {data}"
-            )
-        found.append(open_dataset(Path(data, folder)))
-        if found[-1].layout != layout or not found[-1].cases("test"):
-            raise InputError(f"{Path(data, folder)} isn't in the {layout} layout, with test cases.")
-    return found
+    return [open_public(data, layout) for layout in ("camvid", "lidc")]
 
 # %% ../../nbs/07_papers/03_demo.ipynb #2bea45b5
 def demo(

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from ..basics import InputError, to_json
 from ..models.catalogue import Model
 from .config import Config
-from .runs import write_whole
+from .runs import weights_file, write_whole
 
 # %% ../../nbs/06_training/04_checkpoints.ipynb #2af0b5b8
 def build_optimizer(model: Model, config: Config) -> torch.optim.Optimizer:
@@ -74,8 +74,8 @@ def _write(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | No
     write_whole(path, save(plain, metadata))
 
 
-def save_weights(model: nn.Module, folder: Path) -> None:
-    _write(folder / "model.safetensors", model.state_dict())
+def save_weights(model: nn.Module, folder: Path, step: int | None = None) -> None:
+    _write(weights_file(folder, step), model.state_dict())
 
 
 def save_checkpoint(state: State, folder: Path) -> None:

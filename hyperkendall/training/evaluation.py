@@ -111,13 +111,16 @@ def score_samples(
     seed: int = 0,
     full: bool = True,
     together: bool = False,
+    device: torch.device | None = None,
 ) -> dict[str, Any]:
     """How well the masks that `answer` draws match the raters'. `full` adds coherence."""
     rows, totals = [], dict[str, Tensor]()
     for case in progress(_share(cases, together), "Scoring"):
         image, masks = map(torch.from_numpy, case.read())
         with seeded(
-            seed, zlib.crc32(case.name.encode(errors="replace")), device=PartialState().device
+            seed,
+            zlib.crc32(case.name.encode(errors="replace")),
+            device=device or PartialState().device,
         ):
             drawn = answer(case, image).cpu()
         samples, masks = (group[0] for group in scored_pixels(drawn[None], masks[None]))
@@ -220,7 +223,9 @@ class Scorer:
             return (self.draw if sets else self.logits)(self.prepare(image, case.name))
 
         if sets:
-            return score_samples(answer, cases, seed, full, together)
+            return score_samples(
+                answer, cases, seed, full, together, self.model.standardise.mean.device
+            )
         # Averaged probabilities have no raw output whose length could be measured.
         measures = [n for n in UNCERTAINTIES if full and not (self.multiscale and n == "radius")]
         return score_logits(answer, cases, self.run.data.classes, measures, together)

@@ -10,7 +10,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib.util import find_spec
@@ -148,6 +148,7 @@ def _fit(
     device: torch.device,
     save_every: int,
     workers: int | None,
+    snapshots: Collection[float],
 ) -> None:
     config, notes, take_step = state.config, state.notes, Stepper(state, accelerator, device)
     batches = replace(
@@ -157,6 +158,7 @@ def _fit(
     loader = batch_loader(batches, steps, device, workers)
     rounds = max(1, config.validations)
     validate_at = {math.ceil(config.steps * (i + 1) / rounds) for i in range(rounds)}
+    snapshot_at = {math.ceil(share * config.steps) for share in snapshots}
     pending, started = [], time.perf_counter() - notes.seconds
 
     for _ in progress(steps, f"Training {config.model}"):
@@ -175,6 +177,8 @@ def _fit(
                 state, plan, _validate(state, plan) if notes.step in validate_at else {}
             )
             accelerator.log(line, step=notes.step)
+        if notes.step in snapshot_at and accelerator.is_main_process:
+            save_weights(state.averaged, plan.run.folder, notes.step)
         if saving and accelerator.is_main_process:
             notes.seconds = time.perf_counter() - started
             save_checkpoint(state, plan.run.folder)
@@ -222,9 +226,13 @@ def train(
     save_every: int = 200,
     workers: int | None = None,
     trackers: Sequence[str] = (),
+    snapshots: Collection[float] = (),
     **settings: Any,
 ) -> Path:
-    """Train on `data` into the run folder `out`. `settings` are fields of `Config`, or `preset`."""
+    """Train on `data` into the run folder `out`. `settings` are fields of `Config`, or `preset`.
+
+    `snapshots` are shares of the run after which to keep the weights, for `load_model(out, step)`.
+    """
     if save_every < 1:
         raise InputError(f"save_every must be at least 1, not {save_every}.")
     for name in trackers:
@@ -247,7 +255,7 @@ def train(
             held.callback(_lock(folder).release)
             check_folder(plan.run)  # again, now that nobody else can write
         held.callback(lambda: [tracker.finish() for tracker in accelerator.trackers])
-        _fit(state, plan, accelerator, where, save_every, workers)
+        _fit(state, plan, accelerator, where, save_every, workers, snapshots)
         if accelerator.is_main_process:
             _finish(state, plan, where, accelerator.num_processes)
     accelerator.wait_for_everyone()

@@ -20,6 +20,7 @@ from ..losses.detail import detail_loss
 from ..losses.hyperul import HyperULLoss
 from ..losses.later_form import SoftmaxHyperULLoss
 from ..losses.pixels import PixelLoss
+from ..losses.shuffled import ShuffledHyperULLoss
 from ..models.catalogue import Model
 from ..models.latents import latent_divergence
 from ..models.probunet import ProbabilisticUNet
@@ -34,6 +35,7 @@ LOSSES: dict[str, Callable[..., PixelLoss]] = {
     "hyperul-ohem": partial(HyperULLoss, variant="ohem"),
     "hyperul-ce-ohem": partial(HyperULLoss, variant="ce-ohem"),
     "hyperul-later": SoftmaxHyperULLoss,
+    "hyperul-shuffled": ShuffledHyperULLoss,
 }
 
 

@@ -18,6 +18,7 @@ from ..basics import InputError, log, to_json
 from ..data.batches import Batches
 from ..data.cases import SPLITS, Dataset, refuse
 from ..data.layouts import Survey, all_problems, open_dataset, survey
+from ..data.memory import remembered
 from ..models.catalogue import Model
 from ..models.probunet import ProbabilisticUNet
 from .config import check_settings, resolve
@@ -43,10 +44,16 @@ class Plan:
 def plan_run(source: str | Path | Dataset, folder: Path, settings: Mapping[str, Any]) -> Plan:
     """Check everything that can be checked, and write nothing."""
     check_settings(settings)
-    data = open_dataset(source)
+    data = remembered(open_dataset(source))
     found, rest = survey(data.cases("train")), survey(data.cases("val") + data.cases("test"))
     refuse(all_problems(data, found, rest))
     config, channels = resolve(settings, data, found), max(found.channels, rest.channels)
+    if config.model_options.get("crop") and len(sizes := found.sizes + rest.sizes) > 1:
+        listed = " and ".join(f"{width}×{height}" for (height, width), _ in sizes.most_common(2))
+        raise InputError(
+            f"A model that crops needs images of one size, but some are {listed}. "
+            "Resize them, or set centred = false."
+        )
     record = DataRecord(
         data.layout,
         list(data.classes),

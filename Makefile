@@ -3,10 +3,23 @@ OUT ?= runs/demo
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test gpu lint lab export
+.PHONY: demo figures docs test gpu lint lab export
 
 demo: .venv/.runtime
 	$(BIN)/hyperkendall demo --out "$(OUT)" $(if $(DATA),--data "$(DATA)")
+
+figures: .venv/.runtime
+	$(BIN)/hyperkendall figures
+
+# Not nbdev_docs, which would overwrite the README, and install quarto with sudo if it is missing.
+docs: .venv/.dev
+	@command -v quarto > /dev/null || { echo "make docs needs quarto: https://quarto.org, or conda-forge."; exit 1; }
+	rm -rf _proc _docs
+	$(BIN)/nbdev_proc_nbs
+	cd _proc && quarto render --quiet
+	mv _proc/_docs _docs
+	$(BIN)/pdoc hyperkendall --output-directory _docs/api
+	@echo "Open _docs/index.html"
 
 # Triton exists only for Linux, so elsewhere its notebook is left out.
 NO_TRITON = $$($(BIN)/python -c 'import triton' 2>/dev/null || echo --skip_file_glob 07_kernel.ipynb)

@@ -15,7 +15,7 @@ from hyperkendall.models.catalogue import MODELS
 from hyperkendall.training.checkpoints import State
 from hyperkendall.training.devices import make_accelerator
 from hyperkendall.training.evaluation import evaluate
-from hyperkendall.training.loop import Stepper, train
+from hyperkendall.training.loop import Stepper, batch_loader, train
 from hyperkendall.training.setup import plan_run
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -38,17 +38,28 @@ def test_geometry_agrees_with_the_cpu():
     assert_close(*divergences, check_device=False)
 
 
+def test_batches_made_on_the_device_are_those_of_the_host(tmp_path):
+    plan = plan_run(synthetic_lesions((20,)), tmp_path, {})
+    images, target = next(
+        batch_loader(plan.batches, range(1), torch.device("cuda"), None, plan.found)
+    )
+    assert images.is_cuda
+    assert_close(images.cpu(), plan.batches[0][0], atol=0.02, rtol=0)
+    assert (target.cpu() != plan.batches[0][1]).float().mean() < 1e-3
+
+
+@pytest.mark.parametrize("workers", [None, 1], ids=["resident", "loaded"])
 @pytest.mark.parametrize("model", MODELS)
-def test_a_step_never_waits_for_the_device(tmp_path, model):
+def test_a_step_never_waits_for_the_device(tmp_path, model, workers):
     plan = plan_run(synthetic_streets((4,)), tmp_path, {"model": model, "batch_size": 4})
     network = plan.run.build().to("cuda", memory_format=torch.channels_last)
     accelerator = make_accelerator()
     step = Stepper(State(network, plan.run.config), accelerator, accelerator.device)
-    batch = [tensor.pin_memory() for tensor in plan.batches[0]]
-    step(*batch)
+    loader = batch_loader(plan.batches, range(2), accelerator.device, workers, plan.found)
+    step(*next(loader))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        values = step(*batch)
+        values = step(*next(loader))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert values["loss"].isfinite()

@@ -1,18 +1,22 @@
-"""Memory follows neither the number of files nor, past a tile, the size of an image."""
+"""Memory follows neither the number of files, past a limit, nor an image's size, past a tile."""
 
 import resource
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 from conftest import COMMAND, TINY, save, write_lesions
 from PIL import Image
 
+from hyperkendall.data.memory import remembered
+from hyperkendall.training import setup
 from hyperkendall.training.loop import train
 
 
-def test_ten_times_the_files_hold_no_more_pixels(tmp_path):
+def test_ten_times_the_files_hold_no_more_pixels(tmp_path, monkeypatch):
+    monkeypatch.setattr(setup, "remembered", partial(remembered, limit=5 * 400 * 400))
     train(write_lesions(tmp_path / "warm", 4), tmp_path / "warm-up", steps=1, **TINY)
     peaks = []
     for count in [10, 100]:

@@ -12,7 +12,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -26,7 +26,7 @@ from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
 
 from ..basics import InputError, log, seeded, to_json
-from ..data.cases import Dataset, spread
+from ..data.cases import Dataset
 from ..geometry.hyperbolicity import gromov_delta
 from ..geometry.vmf import VonMisesFisher
 from ..losses.hyperul import HyperULLoss
@@ -191,19 +191,13 @@ def _delta_rows(device: torch.device) -> Iterator[Row]:
 
 # %% ../../nbs/07_papers/07_performance.ipynb #3670bc04
 def _step_rows(data: Dataset, device: torch.device) -> Iterator[Row]:
-    few = Dataset(
-        data.layout,
-        data.classes,
-        data.colours,
-        {"train": spread(data.cases("train"), 300)},
-        centred=data.centred,
-    )
+    training = replace(data, splits={"train": data.cases("train")})
     settings = RECIPES[data.layout] | ({"model": "kendall"} if data.centred else {})
-    plan = plan_run(few, Path("a run that is never written"), settings)
+    plan = plan_run(training, Path("a run that is never written"), settings)
     network: Any = plan.run.build()
     state = State(network.to(device, memory_format=torch.channels_last), plan.run.config)
     step = Stepper(state, make_accelerator(), device)
-    loader = batch_loader(plan.batches, range(10**6), device, None)
+    loader = batch_loader(plan.batches, range(10**6), device, None, plan.found)
     if data.centred:
         loc = F.normalize(torch.randn(2, 32, 6, device=device), dim=-1).requires_grad_()
         kappa = torch.full((2, 32), 20.0, device=device, requires_grad=True)

@@ -124,12 +124,8 @@ def run_delta(shop: Workshop, layout: str) -> None:
 
 # %% ../../nbs/08_reproduction/05_jobs.ipynb #00b7716c
 def _write_arrays(shop: Workshop, layout: str, arrays: dict[str, Any]) -> None:
-    np.savez_compressed(
-        buffer := io.BytesIO(),
-        **arrays,
-        format=RESULT_FORMAT,
-        colours=np.uint8(shop.data(layout).colours),
-    )  # type: ignore[arg-type]
+    arrays |= {"format": RESULT_FORMAT, "colours": np.array(shop.data(layout).colours, np.uint8)}
+    np.savez_compressed(buffer := io.BytesIO(), **arrays)
     write_whole(shop.results.path(f"{layout}-panels.npz"), buffer.getvalue())
 
 

@@ -26,6 +26,8 @@ from torch.utils.data import DataLoader
 from ..basics import InputError, check_choice, log, progress, seeded, to_json
 from ..data.batches import Batches
 from ..data.cases import Dataset, spread
+from ..data.layouts import Survey
+from ..data.resident import ResidentBatches, resident_bytes
 from .checkpoints import State, load_checkpoint, save_checkpoint, save_weights
 from .config import learning_rate
 from hyperkendall.training.devices import (
@@ -121,10 +123,19 @@ def _log_line(state: State, plan: Plan, scores: dict[str, float]) -> dict[str, A
 
 # %% ../../nbs/06_training/09_loop.ipynb #4c75e2b7
 def batch_loader(
-    batches: Batches, steps: range, device: torch.device, workers: int | None
+    batches: Batches,
+    steps: range,
+    device: torch.device,
+    workers: int | None,
+    found: Survey | None = None,
 ) -> Iterator[Any]:
-    """The batches for `steps`, in order."""
+    """The batches for `steps`, in order. With their cases' survey, they may stay on a GPU."""
     cuda, linux = device.type == "cuda", sys.platform == "linux"
+    room = (
+        torch.cuda.get_device_properties(device).total_memory / 4 if cuda and workers is None else 0
+    )
+    if found and resident_bytes(batches, found) < room:
+        return map(ResidentBatches(batches, found, device).__getitem__, steps)
     if workers is None:
         workers = min(16, (os.cpu_count() or 1) - 1) if cuda and linux else 0
     start, own_seeds = "fork" if workers and linux else None, torch.Generator()
@@ -155,7 +166,7 @@ def _fit(
         plan.batches, rank=accelerator.process_index, processes=accelerator.num_processes
     )
     steps = range(notes.step, config.steps)
-    loader = batch_loader(batches, steps, device, workers)
+    loader = batch_loader(batches, steps, device, workers, plan.found)
     rounds = max(1, config.validations)
     validate_at = {math.ceil(config.steps * (i + 1) / rounds) for i in range(rounds)}
     snapshot_at = {math.ceil(share * config.steps) for share in snapshots}

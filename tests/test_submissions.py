@@ -1,4 +1,4 @@
-"""The papers' data sets and recipes, on small generated folders."""
+"""The papers' data sets, on small generated folders."""
 
 import numpy as np
 import pytest
@@ -6,11 +6,10 @@ from conftest import TINY, save
 from PIL import Image
 
 from hyperkendall.data.streets import CITYSCAPES_IDS, UAVID
-from hyperkendall.data.synthetic import street, synthetic_lesions, synthetic_streets
+from hyperkendall.data.synthetic import street
 from hyperkendall.training.evaluation import evaluate
 from hyperkendall.training.loop import train
 from hyperkendall.training.prediction import predict
-from hyperkendall.training.runs import open_run
 
 
 def cityscapes(split, index):
@@ -49,12 +48,3 @@ def test_a_submission_is_in_the_format_of_the_labels(tmp_path, layout, encoding,
         )
         save(root / label_path, Image.open(file))
     assert len(files) == 2 and evaluate(run, root, "val")["miou"] == 1
-
-
-@pytest.mark.parametrize("model", ["segformer", "stdc", "bisenet", "gaussian", "kendall"])
-def test_the_paper_preset_takes_a_step(tmp_path, model):
-    generate = synthetic_lesions if model in ("gaussian", "kendall") else synthetic_streets
-    shrunk = {"steps": 1, "batch_size": 2, "window": (48, 48), "pretrained": False}
-    run = open_run(train(generate((2,)), tmp_path, preset="paper", model=model, **shrunk))
-    assert run.config.learning_rate in (1.5e-3, 1e-4)
-    assert run.read("metrics.jsonl")[0]["loss"] > 0

@@ -1,0 +1,104 @@
+"""The reproduction as a command, and the papers' own recipes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from conftest import hyperkendall
+from PIL import Image
+
+from hyperkendall.data.synthetic import synthetic_lesions, synthetic_streets
+from hyperkendall.reproduction.experiments import PRESETS, experiments
+from hyperkendall.reproduction.gallery import EXHIBITS
+from hyperkendall.reproduction.reproduce import reproduce
+from hyperkendall.training.loop import train
+from hyperkendall.training.runs import open_run
+
+PAPER = [run for run in experiments(PRESETS["paper"]) if run.seed == 0 and run.data != "uavid"]
+
+
+@pytest.mark.parametrize("run", PAPER, ids=lambda run: run.name)
+def test_each_configuration_of_the_paper_preset_takes_a_step(tmp_path, run):
+    data = synthetic_lesions((2,)) if run.data == "lidc" else synthetic_streets((2,))
+    shrunk = {"steps": 1, "batch_size": 2, "window": (32, 32), "pretrained": False}
+    opened = open_run(train(data, tmp_path, **run.settings | shrunk))
+    assert opened.config.learning_rate == (1e-4 if run.data == "lidc" else 1.5e-3)
+    assert opened.config.loss_options.items() >= run.settings.get("loss_options", {}).items()
+    assert opened.read("metrics.jsonl")[0]["loss"] > 0
+    for weights in tmp_path.glob("*.safetensors"):  # gigabytes, over all configurations
+        weights.unlink()
+
+
+def scores(out):
+    files = sorted(out.glob("results/synthetic/*-seed?.json"))
+    return {file.name: json.loads(file.read_bytes())["test"] for file in files}
+
+
+def test_two_workers_can_be_killed_and_end_with_the_same_results(tmp_path):
+    call = {"preset": "synthetic", "only": ["kendall-table-1"], "device": "cpu", "steps": 2}
+    script = (
+        "import sys; from hyperkendall.reproduction.reproduce import reproduce; "
+        f"reproduce(sys.argv[1], jobs=2, **{call})"
+    )
+    out = tmp_path / "killed"
+    process = subprocess.Popen([sys.executable, "-c", script, out], stderr=subprocess.PIPE)
+    while len(scores(out)) < 2:
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.05)
+    os.kill(process.pid, signal.SIGKILL)
+    process.communicate(timeout=30)  # the pipe closes only when the workers have gone too
+    assert len(scores(out)) < 15
+    finished = {path: path.stat().st_mtime_ns for path in out.glob("results/*/*.json")}
+
+    (table,) = reproduce(out, **call)
+    assert finished == {path: path.stat().st_mtime_ns for path in finished}
+    assert "Preset synthetic" in table.read_text("utf-8") and len(scores(out)) == 15
+
+    before = scores(out)
+    for path in finished:  # what the workers did, done again in this process
+        path.unlink()
+    (out / "runs").rename(out / "set aside")
+    reproduce(out, **call)
+    assert scores(out) == before
+
+
+def test_the_street_pictures_come_from_one_command(tmp_path):
+    only = ["hyperul-table-1", "hyperul-figure-1", "hyperul-figure-5", "hyperul-figure-8"]
+    drawn = reproduce(tmp_path, preset="synthetic", only=only, device="cpu", steps=2)
+    assert [path.stem for path in drawn] == only and all(path.stat().st_size for path in drawn)
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (
+            ["reproduce", "--out", "new", "--preset", "synthetic", "--only", "table-2"],
+            "hyperul-table-2",
+        ),
+        (["figures", "--from", "new"], "has no results"),
+    ],
+)
+def test_a_mistake_is_one_line_and_writes_nothing(tmp_path, arguments, message):
+    done = hyperkendall(*arguments, check=False, cwd=tmp_path)
+    assert done.returncode == 1 and message in done.stderr and done.stderr.count("\n") == 1
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_committed_figures_and_tables_come_back_from_the_results(tmp_path):
+    committed = Path(__file__).parents[1] / "figures"
+    (tmp_path / "figures").mkdir()
+    (tmp_path / "figures/results").symlink_to(committed / "results")
+    drawn = [tmp_path / line for line in hyperkendall("figures", cwd=tmp_path).stdout.split()]
+    assert [path.stem for path in drawn] == list(EXHIBITS)
+    index = (committed / "README.md").read_text("utf-8")
+    for path in drawn:
+        assert f"({path.name})" in index
+        if path.suffix == ".md":
+            assert path.read_bytes() == (committed / path.name).read_bytes()
+        else:  # fonts are drawn differently from one machine to another
+            assert Image.open(path).size == Image.open(committed / path.name).size

@@ -250,11 +250,15 @@ def reproduce(
         int | None,
         Option(min=1, help="Runs at once. By default, one for each core (up to 8) or GPU."),
     ] = None,
+    pretrained: Annotated[
+        list[str] | None, Option(metavar="MODEL=PATH", help="Local weights for an encoder.")
+    ] = None,
 ) -> None:
     """Run both papers' experiments, and draw their figures and tables."""
     from hyperkendall.reproduction.reproduce import reproduce
 
-    print(*reproduce(out, data, preset, only or (), device, jobs), sep="\n")
+    weights = {model: path for model, _, path in (pair.partition("=") for pair in pretrained or ())}
+    print(*reproduce(out, data, preset, only or (), device, jobs, weights), sep="\n")
 
 
 @app.command()

@@ -34,6 +34,11 @@ class Augmentation:
     centred: bool = False
     jitter: float = 0.0
 
+    @property
+    def source_zoom(self) -> float:
+        """The size to cut windows from: `zoom`, or more if they would be enlarged over twice."""
+        return max(self.zoom, min(1, self.zoom * self.scales[1] / 2))
+
 
 def _window_to_image(
     size: Sequence[int], how: Augmentation, rng: np.random.Generator
@@ -82,7 +87,7 @@ def augment(
 ) -> Arrays:
     """A random window of an image (C, H, W), and the same window of its masks (R, H, W)."""
     matrix, contrast, brightness = draw_view(image.shape[1:], how, rng)
-    small = zoomed(torch.from_numpy(image)[None], how.zoom)[0].numpy()
+    small = zoomed(torch.from_numpy(image)[None], how.source_zoom)[0].numpy()
     shrink = np.divide(small.shape[:0:-1], image.shape[:0:-1])[:, None]
     view = np.stack([_warp(plane, shrink * matrix, how.window, smooth=True) for plane in small])
     if how.jitter:  # in the image's own units

@@ -43,7 +43,7 @@ def resident_bytes(batches: Batches, found: Survey) -> float:
     """The memory that the surveyed cases would take on a device. Infinite if their sizes differ."""
     if len(found.sizes) > 1:
         return math.inf
-    planes = 4 * batches.channels * batches.how.zoom**2 * len(batches.cases)
+    planes = 4 * batches.channels * batches.how.source_zoom**2 * len(batches.cases)
     return math.prod(found.typical_size) * (planes + sum(found.raters.elements()))
 
 
@@ -53,7 +53,9 @@ class ResidentBatches:
     def __init__(self, batches: Batches, found: Survey, device: torch.device) -> None:
         self.batches, self.device, self.size = batches, device, found.typical_size
         self.labels = np.flatnonzero(found.pixels[:IGNORE]).tolist() if batches.how.rotate else []
-        shape = zoomed(torch.empty(1, batches.channels, *self.size), batches.how.zoom).shape[1:]
+        shape = zoomed(torch.empty(1, batches.channels, *self.size), batches.how.source_zoom).shape[
+            1:
+        ]
         self.images = torch.empty(len(batches.cases), *shape, device=device)
         self.masks = torch.empty(
             sum(found.raters.elements()), *self.size, dtype=torch.uint8, device=device
@@ -62,7 +64,7 @@ class ResidentBatches:
         for index, case in enumerate(progress(batches.cases, "Loading")):
             image, masks = case.read()
             fitted = torch.from_numpy(with_channels(image, batches.channels, case.name))
-            self.images[index] = zoomed(fitted[None], batches.how.zoom)[0]
+            self.images[index] = zoomed(fitted[None], batches.how.source_zoom)[0]
             self.first_mask.append(self.first_mask[-1] + len(masks))
             self.masks[self.first_mask[-2] : self.first_mask[-1]] = torch.from_numpy(masks)
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['REPRODUCED', 'NOT_REPRODUCED', 'UNDECIDED', 'RESULT_FORMAT', 'DATA_NAMES', 'signed', 'Interval', 'interval',
-           'mean_text', 'judge', 'agreed', 'Claim', 'pick', 'Results', 'Table']
+           'mean_text', 'judge', 'all_of', 'Claim', 'pick', 'Results', 'Table']
 
 # %% ../../nbs/08_reproduction/04_evidence.ipynb #1b0ee181
 import json
@@ -66,10 +66,9 @@ def judge(gain: Interval, claimed: float = 0.0) -> str:
     return REPRODUCED if gain.low > 0 else NOT_REPRODUCED if gain.high < claimed else UNDECIDED
 
 
-def agreed(verdicts: Iterable[str]) -> str:
-    """The verdict of several tests of one claim, if they all give the same."""
-    found = set(verdicts)
-    return found.pop() if len(found) == 1 else UNDECIDED
+def all_of(verdicts: Iterable[str]) -> str:
+    """The verdict on a claim that several things all hold."""
+    return min(verdicts, key=[NOT_REPRODUCED, UNDECIDED, REPRODUCED].index)
 
 
 @dataclass
@@ -139,7 +138,11 @@ class Results:
 
     def source(self, data: str, variants: Iterable[str]) -> str:
         """One sentence on where the scores of `variants` come from."""
-        records = [record for variant in variants for record in self.records(data, variant)]
+        return self.describe(
+            data, [record for variant in variants for record in self.records(data, variant)]
+        )
+
+    def describe(self, data: str, records: Sequence[Any]) -> str:
         config, machines = (
             records[0]["config"],
             sorted({record["training"]["device"] for record in records}),

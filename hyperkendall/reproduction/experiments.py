@@ -8,7 +8,7 @@ __all__ = ['Settings', 'NETWORKS', 'BEST_T', 'SWEEPS', 'LOSS_VARIANTS', 'COMPARE
 
 # %% ../../nbs/08_reproduction/01_experiments.ipynb #bf524d57
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..training.config import merge
@@ -92,10 +92,11 @@ class Preset:
     beta: int = 5
     scored: int = 10**6  # at most this many images of a split are scored, evenly spread
     multiscale: int = 10**6  # and this many at several scales
+    weights: Mapping[str, str] = field(default_factory=dict)  # a file of pretrained ones, by model
 
 
 def _scaled_down(
-    networks: int, losses: int, latents: int, synthetic: bool = False, **limits: int
+    networks: int, losses: int, latents: int, synthetic: bool = False, **limits: Any
 ) -> Preset:
     street = {"batch_size": 4, "jitter": 0.1, "warmup": 0.1, "keep": "last", "validations": 0}
     street |= {"window": (64, 96)} if synthetic else {"window": (128, 160), "zoom": 0.5}
@@ -114,9 +115,10 @@ def _scaled_down(
 
 
 _AS_PRINTED = {"preset": "paper"}
+_LIDC_STEPS = 33_000  # about 100 epochs of the full set's training patients
 _UNET_AS_PRINTED = {
     "model_options": {"widths": (32, 64, 128, 256, 512), "depth": 3},
-    **{"window": (128, 128), "batch_size": 32, "steps": 27_000, "jitter": 0.0, "keep": "last"},
+    **{"window": (128, 128), "batch_size": 32, "steps": _LIDC_STEPS, "jitter": 0.0, "keep": "last"},
     **{
         "optimizer": "adam",
         "learning_rate": 1e-4,
@@ -131,7 +133,7 @@ PRESETS = {
         "lidc",
         networks=_AS_PRINTED,
         losses=_AS_PRINTED | {"model": "segformer"},
-        latents=_AS_PRINTED | {"average": 0.0, "steps": 27_000},
+        latents=_AS_PRINTED | {"average": 0.0, "steps": _LIDC_STEPS},
         unet=_UNET_AS_PRINTED,
         beta=1,
     ),
@@ -188,8 +190,15 @@ def _variants(preset: Preset) -> Iterator[tuple[str, str, str, Settings]]:
 
 def experiments(preset: Preset) -> list[Experiment]:
     """Every run of a preset, one seed after another."""
+    start = {model: {"pretrained": file} for model, file in preset.weights.items()}
     return [
-        Experiment(family, data, variant, seed, settings | {"seed": seed})
+        Experiment(
+            family,
+            data,
+            variant,
+            seed,
+            settings | {"seed": seed} | start.get(settings["model"], {}),
+        )
         for seed in SEEDS
         for family, data, variant, settings in _variants(preset)
         if seed == SEEDS[0] or family != "losses" or variant in COMPARED_LOSSES

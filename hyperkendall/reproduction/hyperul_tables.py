@@ -7,7 +7,9 @@ __all__ = ['NETWORK_NAMES', 'PRINTED_DELTA', 'PRINTED_NETWORKS', 'PRINTED_LOSSES
            'printed_gain', 'network_table', 'loss_scores', 'luck_margin', 'sweep', 'sweep_table', 'loss_table',
            'pixel_table']
 
-# %% ../../nbs/08_reproduction/06_hyperul_tables.ipynb #0946b303
+# %% ../../nbs/08_reproduction/06_hyperul_tables.ipynb #97cf00a8
+from typing import Any
+
 import numpy as np
 import scipy.stats
 
@@ -21,6 +23,7 @@ from hyperkendall.reproduction.evidence import (
     signed,
 )
 from .experiments import BEST_T, COMPARED_LOSSES, NETWORKS, SEEDS, SWEEPS
+from .street_scores import UNCERTAIN_RATIO
 
 # %% ../../nbs/08_reproduction/06_hyperul_tables.ipynb #f01cfaa7
 NETWORK_NAMES = {"segformer": "SegFormer-B0", "stdc": "STDC2", "bisenet": "BiSeNetV2"}
@@ -64,12 +67,13 @@ def delta_table(results: Results) -> Table:
             }
             rows.append({"Points": what, **ours, "Theirs": f"{PRINTED_DELTA}"})
     notes = [
-        "2δ / diameter: 0 for a tree, at most 1. Mean ± standard deviation over ten draws. "
+        "2δ / diameter: 0 for a tree, at most 1. Mean ± standard deviation over ten draws "
+        f"of up to {found['drawn']:,} points. "
         "Theirs is the paper's value for both Cityscapes and UAVid, "
         "of features that it doesn't name.",
         "Images are described by a pretrained ResNet-18, "
         "and pixels by the outputs of SegFormer-B0 with HyperUL. "
-        + results.source(results.preset.streets[0], ["segformer-hyperul"]),
+        + results.describe(data, [found]),
     ]
     return Table("HyperUL Table I. δ-hyperbolicity", rows, notes)
 
@@ -96,6 +100,12 @@ def printed_gain(data: str, network: str, test: int = 0) -> float:
     return min(round(table[network][test][1] - table[network][test][0], 1) for table in tables)
 
 
+def _from_scratch(config: dict[str, Any]) -> bool:
+    return not config["pretrained"] or (
+        config["pretrained"] is True and config["model"] != "segformer"
+    )
+
+
 def network_table(results: Results) -> Table:
     rows, notes = (
         [],
@@ -107,14 +117,19 @@ def network_table(results: Results) -> Table:
     for data in results.preset.streets:
         first = results.records(data, "segformer-baseline")[0]
         for network, baseline in NETWORKS.items():
-            for test, (path, label) in enumerate(
-                {"single": "one scale", "multiscale": "multi-scale"}.items()
-            ):
+            tests = [(0, "single", "one scale"), (1, "multiscale", "multi-scale")]
+            if first["subset"]["images"] < first["single"]["images"]:
+                tests[1:] = [
+                    (-1, "subset", "subset, one scale"),
+                    (1, "multiscale", "subset, multi-scale"),
+                ]
+            for test, path, label in tests:
                 before, after = network_pair(results, data, network, f"{path}.miou")
                 ours = {"Baseline": mean_text(100 * before), "HyperUL": mean_text(100 * after)}
                 theirs = {
                     f"Theirs, {DATA_NAMES[d]}": "{} → {}".format(*t[network][test])
                     for d, t in PRINTED_NETWORKS.items()
+                    if test >= 0
                 }
                 rows.append(
                     {
@@ -125,7 +140,12 @@ def network_table(results: Results) -> Table:
                     | {"Difference": interval(100 * (after - before)).text()}
                     | theirs
                 )
-        start = "" if first["config"]["pretrained"] else " All three start from random weights."
+        scratch = [
+            name
+            for network, name in NETWORK_NAMES.items()
+            if _from_scratch(results.records(data, f"{network}-baseline")[0]["config"])
+        ]
+        start = f" Trained from scratch: {', '.join(scratch)}."
         notes.append(
             f"{results.source(data, [f'{network}-hyperul' for network in NETWORKS])}{start} One "
             "scale: "
@@ -142,21 +162,22 @@ def loss_scores(
     return 100 * results.values(results.preset.streets[0], variant, f"{split}.{score}")
 
 
-def luck_margin(scores: np.ndarray) -> float:
-    """The 95% margin of a difference between two runs of one seed. `scores`: (losses, seeds)."""
+def luck_margin(scores: np.ndarray, comparisons: int = 1) -> float:
+    """The 95% margin of differences between runs of one seed. `scores`: (losses, seeds)."""
     residuals = scores - scores.mean(0) - scores.mean(1, keepdims=True) + scores.mean()
     freedom = (scores.shape[0] - 1) * (scores.shape[1] - 1)
     return float(
-        scipy.stats.t.ppf(0.975, freedom) * np.sqrt(2 * np.square(residuals).sum() / freedom)
+        scipy.stats.t.isf(0.025 / comparisons, freedom)
+        * np.sqrt(2 * np.square(residuals).sum() / freedom)
     )
 
 
-def sweep(results: Results, option: str) -> tuple[dict[float, float], float]:
+def sweep(results: Results, option: str, comparisons: int = 1) -> tuple[dict[float, float], float]:
     """The first seed's validation mIoU for each value of `option`, and the margin of luck."""
     compared = np.stack([loss_scores(results, variant, "val") for variant in COMPARED_LOSSES])
     return {
         value: loss_scores(results, variant, "val")[0] for value, variant in SWEEPS[option].items()
-    }, luck_margin(compared)
+    }, luck_margin(compared, comparisons)
 
 # %% ../../nbs/08_reproduction/06_hyperul_tables.ipynb #7bc0ec5b
 def _loss_source(results: Results) -> str:
@@ -210,7 +231,11 @@ def loss_table(results: Results) -> Table:
     note = (
         f"In percent, on {first['single']['images']} {first['split']} images. "
         f"{SPREAD} The paper's two HyperUL-CE "
-        "rows have the same settings, so they are one row here. Its t = 1.02 is from its Table III."
+        "rows have the same settings, so they are one row here. "
+        "Its t = 1.02 is from its Table III. "
+        "Shuffled is our control: the same weights, dealt out at random among an image's pixels. "
+        "The later form is that of the authors' later code, "
+        "which also has a classifier in the ball."
     )
     return Table("HyperUL Table VI. Losses compared", rows, [note, _loss_source(results)])
 
@@ -221,6 +246,7 @@ def pixel_table(results: Results) -> Table:
         "uncertain_among_wrong": "Wrong pixels that are uncertain, %",
         "boundary": "Pixels on a boundary, %",
         "boundary_among_uncertain": "Uncertain pixels on a boundary, %",
+        "boundary_among_wrong": "Wrong pixels on a boundary, %",
     }
     measures = {label: (f"stages.-1.{key}", 100, 1) for key, label in shares.items()}
     measures |= {
@@ -233,8 +259,9 @@ def pixel_table(results: Results) -> Table:
     rows, notes = (
         [],
         [
-            f"Baseline → HyperUL, at the end of training. Means over {len(SEEDS)} seeds. "
-            "AUROC is for finding wrong pixels."
+            f"Baseline → HyperUL, at the end of training. Means over {len(SEEDS)} seeds. AUROC is "
+            "for finding wrong pixels. A pixel is uncertain if its radius is in the lowest "
+            f"{UNCERTAIN_RATIO:.0%} of its image's range."
         ],
     )
     for data in results.preset.streets:

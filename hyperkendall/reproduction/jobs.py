@@ -9,7 +9,7 @@ __all__ = ['Workshop', 'run_experiment', 'run_blind', 'run_delta', 'run_street_p
 # %% ../../nbs/08_reproduction/05_jobs.ipynb #1534542c
 import io
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ import torch
 
 from ..basics import InputError, seeded, to_json
 from ..data.cases import SPLITS, Dataset, refuse, spread
-from ..data.layouts import BUILT_IN, open_public
+from ..data.layouts import BUILT_IN, open_public, survey
 from ..data.memory import remembered
 from ..papers.embeddings import describe_delta, image_features, pixel_embeddings
 from .evidence import RESULT_FORMAT, Results
@@ -107,19 +107,24 @@ def run_blind(shop: Workshop, layout: str) -> None:
 # %% ../../nbs/08_reproduction/05_jobs.ipynb #6a17f193
 def run_delta(shop: Workshop, layout: str) -> None:
     data, device = shop.data(layout), pick_device(shop.device)
-    folder = shop.trained(shop.find(layout, "segformer-hyperul")).run.folder
+    run = shop.trained(shop.find(layout, "segformer-hyperul")).run
     points = {
         "pixels": pixel_embeddings(
-            spread(data.cases("val") + data.cases("test"), 100), folder, device
+            spread(data.cases("val") + data.cases("test"), 100), run.folder, device
         )
     }
     if not data.synthetic:  # which must work with no download
         points["images"] = image_features(
-            spread(data.cases(), 5000), "resnet18.a1_in1k", None, device
+            spread(data.cases(), 5000),
+            "resnet18.a1_in1k",
+            shop.preset.weights.get("resnet18"),
+            device,
         )
     size = 100 if data.synthetic else 1500
+    found = {name: describe_delta(each, size) for name, each in points.items()}
     shop.write(
-        f"{layout}-delta.json", {name: describe_delta(each, size) for name, each in points.items()}
+        f"{layout}-delta.json",
+        {"config": run.config, "training": run.read("result.json"), "drawn": size, **found},
     )
 
 # %% ../../nbs/08_reproduction/05_jobs.ipynb #00b7716c
@@ -175,30 +180,35 @@ def run_lesion_panels(shop: Workshop, layout: str) -> None:
 
 # %% ../../nbs/08_reproduction/05_jobs.ipynb #7d8e7c9f
 def record_split(shop: Workshop, layout: str) -> None:
-    """Write down who is in each split, or refuse if the folder's results are from other cases."""
+    """Write down the data and the preset, or refuse if the folder's results are from others."""
     data, file = shop.data(layout), f"split-{layout}.json"
+    found, lacking = (
+        survey(data.cases()),
+        [name for name in ("train", "val") if not data.cases(name)],
+    )
     refuse(
-        data.problems
-        + [
-            f"The {layout} data has no {name} cases."
-            for name in ("train", "val")
-            if not data.cases(name)
+        [
+            *data.problems,
+            *found.problems,
+            *(f"The {layout} data has no {name} cases." for name in lacking),
         ]
     )
-    split = {
-        name: {
-            "images": len(data.cases(name)),
-            "groups": sorted({c.group for c in data.cases(name)}),
-        }
-        for name in SPLITS
+    study = {
+        "fingerprint": found.fingerprint,
+        "preset": json.loads(to_json(replace(shop.preset, weights={}))),
     }
     if not shop.results.path(file).exists():
-        shop.write(file, split)
-    elif any(shop.results.read(file)[name] != split[name] for name in SPLITS):
-        raise InputError(
-            f"The results in {shop.out} are from other {layout} cases than these. "
-            "Choose another --out."
+        groups = {name: sorted({case.group for case in data.cases(name)}) for name in SPLITS}
+        shop.write(
+            file,
+            study
+            | {name: {"images": len(data.cases(name)), "groups": groups[name]} for name in SPLITS},
         )
+    for key, what in [("fingerprint", f"{layout} data"), ("preset", "settings")]:
+        if shop.results.read(file)[key] != study[key]:
+            raise InputError(
+                f"The results in {shop.out} are from other {what}. Choose another --out."
+            )
 
 
 def check_result(shop: Workshop, run: Experiment) -> None:

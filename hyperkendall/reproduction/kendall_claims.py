@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['COMPARISONS', 'divergence_claims', 'sample_claims', 'code_claims', 'kendall_claims']
 
-# %% ../../nbs/08_reproduction/12_kendall_claims.ipynb #5ab5f7f0
+# %% ../../nbs/08_reproduction/12_kendall_claims.ipynb #2026d52b
+import itertools
 import math
 
 import numpy as np
@@ -19,7 +20,6 @@ from hyperkendall.reproduction.evidence import (
     REPRODUCED,
     Claim,
     Results,
-    agreed,
     interval,
     judge,
 )
@@ -62,34 +62,35 @@ def divergence_claims(d: int = 6) -> list[Claim]:
     ]
 
 # %% ../../nbs/08_reproduction/12_kendall_claims.ipynb #2f7c32fe
-COMPARISONS = {  # each claim's measure, which is better when lower
-    "Its samples are more plausible": ("test.ged", "GED"),
-    "Its samples are in fewer pieces": ("test.pieces_samples", "Pieces"),
-    "Its samples have fewer holes": ("test.holes_samples", "Holes"),
-    "Its samples keep the object's shape better": (
-        "test.shape_distance_samples",
+COMPARISONS = {  # each claim's measure, and the raters' own
+    "more plausible": ("GED", "ged", None),
+    "more coherent, by pieces": ("Pieces", "pieces_samples", "pieces_raters"),
+    "more coherent, by holes": ("Holes", "holes_samples", "holes_raters"),
+    "more robust and true to shape": (
         "Distance to the raters' shapes",
-    ),
-    "Its samples are more alike in shape": (
-        "latent.shape_spread",
-        "Distance among their own shapes",
+        "shape_distance_samples",
+        None,
     ),
 }
 
 
 def sample_claims(results: Results) -> list[Claim]:
-    claims, (ours, theirs) = [], (by_beta(results, model) for model in ("kendall", "gaussian"))
-    for text, (path, measure) in COMPARISONS.items():
-        excess = {
-            beta: lesion_scores(results, ours[beta], path)
-            - lesion_scores(results, theirs[beta], path)
-            for beta in PRICES
-        }
-        listed = " and ".join(
-            f"{interval(values).text(3)} at β = {beta}" for beta, values in excess.items()
+    claims = []
+    for (text, (measure, key, standard)), beta in itertools.product(COMPARISONS.items(), PRICES):
+        kendall, gaussian = (
+            lesion_scores(results, by_beta(results, model)[beta], f"test.{key}")
+            for model in ("kendall", "gaussian")
         )
-        verdict = agreed(judge(interval(-values)) for values in excess.values())
-        claims.append(Claim(text, verdict, f"{measure}, Kendall minus Gaussian: {listed}."))
+        ideal = lesion_scores(results, "kendall", f"test.{standard}").mean() if standard else 0
+        excess = np.abs(kendall - ideal) - np.abs(gaussian - ideal)
+        evidence = (
+            f"{measure}: Kendall {kendall.mean():.3f}, Gaussian {gaussian.mean():.3f}"
+            + f", raters {ideal:.3f}" * bool(standard)
+        )
+        evidence += f". Kendall is worse by {interval(excess).text(3)}."
+        claims.append(
+            Claim(f"Its samples are {text} (β = {beta})", judge(interval(-excess)), evidence)
+        )
     return claims
 
 # %% ../../nbs/08_reproduction/12_kendall_claims.ipynb #55ff20e1
@@ -124,7 +125,7 @@ def code_claims(results: Results) -> list[Claim]:
     return [
         *claims,
         Claim(
-            "Steerable encoders give better samples than plain ones",
+            "★ Steerable encoders give better samples than plain ones",
             judge(gain),
             f"GED, plain minus steerable: {gain.text(3)}.",
         ),

@@ -33,7 +33,7 @@ def _notes(results: Results, *more: str) -> list[str]:
     return [
         " ".join([f"Mean ± standard deviation over {len(SEEDS)} seeds.", *more]),
         f"{results.source(data, ['kendall', 'gaussian'])} β = {results.preset.beta} unless a row "
-        "says otherwise. Scored with "
+        "says otherwise, and β = 5 is reached gradually. Scored with "
         f"{test['samples']} samples on {test['images']:,} slices of {test['patients']} test "
         "patients. The paper prints no scores.",
     ]
@@ -63,7 +63,10 @@ def model_table(results: Results) -> Table:
         rows.append(row)
     error = lesion_scores(results, "gaussian", "test.errors.ged").mean()
     more = (
-        "Differences are paired by seed, with their 95% interval. Times are the fastest measured. "
+        "GED is the generalised energy distance to the raters' masks, "
+        "and HM-IoU the overlap when best matched. "
+        "The blind sampler answers with masks of random training images. Differences are paired "
+        "by seed, with their 95% interval. Times are the fastest measured. "
         "Other test patients would move all rows together: "
         f"the standard error of one GED over patients is about {error:.3f}."
     )
@@ -105,8 +108,8 @@ def coherence_table(results: Results) -> Table:
         | {"Distance among own shapes": raters[traits["shape_distance"]]}
     )
     more = (
-        "Pieces and holes are for one mask that isn't empty. Distances are Kendall's, "
-        "between outlines, in radians."
+        "Pieces and holes are for one mask that isn't empty. Distances are Kendall's, between "
+        "outlines, in radians. The models' last column uses fewer slices and samples."
     )
     return Table("Kendall Table 2. Coherence of the samples", rows, _notes(results, more))
 
@@ -130,9 +133,9 @@ def ablation_table(results: Results) -> Table:
     rows, variants = [], _ablations(results)
     variants["gaussian-other-beta"] = f"Gaussian, {variants['kendall-other-beta']}"
     for variant, label in variants.items():
-        row = {"Change": label}
+        row, base = {"Change": label}, "gaussian" if variant.startswith("gaussian") else "kendall"
         for name, title in {"ged": "GED ↓", "hm_iou": "HM-IoU ↑"}.items():
-            ours, usual = (lesion_scores(results, v, f"test.{name}") for v in (variant, "kendall"))
+            ours, usual = (lesion_scores(results, v, f"test.{name}") for v in (variant, base))
             row[title] = mean_text(ours, 3)
             row[f"Change in {title[:-2]}"] = (
                 "–" if variant == "kendall" else interval(ours - usual).text(3)
@@ -141,9 +144,10 @@ def ablation_table(results: Results) -> Table:
             row | {"KL, nats": mean_text(lesion_scores(results, variant, "history.-1.kl"), 2)}
         )
     more = (
-        "Changes are from the first row, paired by seed, with their 95% interval. "
-        "The bound is our valid one, "
-        "since the printed one isn't a bound. KL is the term that was trained on, at the end."
+        "Changes are from the first row, or for the last row from the usual Gaussian model. "
+        "They are paired by seed, with their 95% interval. "
+        "The bounded KL uses our own bound, since the paper's isn't one. "
+        "KL is the term that was trained on, at the end."
     )
     return Table("Kendall Table 3. One change at a time", rows, _notes(results, more))
 

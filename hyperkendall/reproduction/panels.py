@@ -188,9 +188,7 @@ def overview_figure(results: Results) -> Figure:
         plt.figure(figsize=(9.6, 4.5)),
         results.read(f"{results.preset.lesions}-panels.npz"),
     )
-    top, bottom = (
-        figure.add_subfigure(part) for part in figure.add_gridspec(2, 1, height_ratios=[2.8, 1.7])
-    )
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[2.8, 1.7])[:, 0]
     _draw_ball_row(top, Scenes(results, results.preset.streets[0]))
     top.suptitle(
         "HyperUL gives most weight to the pixels nearest the centre "

@@ -52,13 +52,20 @@ def describe_pixels(outputs: Iterator[tuple[Tensor, Tensor]]) -> dict[str, float
         unsure, wrong = uncertain_pixels(logits, target), (predicted != target) & valid
         edge = torch.from_numpy(rim(target.numpy(), 0.005, frame=False)) & valid
         maps = {"all": valid, "unsure": unsure, "wrong": wrong, "edge": edge}
-        maps |= {"unsure and wrong": unsure & wrong, "unsure and edge": unsure & edge}
+        maps |= {
+            "unsure and wrong": unsure & wrong,
+            "unsure and edge": unsure & edge,
+            "wrong and edge": wrong & edge,
+        }
+        maps["under 0.95"] = (logits.softmax(0).amax(0) < 0.95) & valid
         n.update({name: int(chosen.sum()) for name, chosen in maps.items()}, images=1)
         for name, labels in [("regions", predicted), ("true regions", target)]:
             n[name] += count_regions(labels.numpy(), valid.numpy())
     ratios = {
         "uncertain": ("unsure", "all"),
+        "under_95": ("under 0.95", "all"),
         "wrong": ("wrong", "all"),
+        "boundary_among_wrong": ("wrong and edge", "wrong"),
         "boundary": ("edge", "all"),
         "uncertain_among_wrong": ("unsure and wrong", "wrong"),
         "boundary_among_uncertain": ("unsure and edge", "unsure"),

@@ -20,7 +20,7 @@ from ..basics import InputError
 
 # %% ../../nbs/01_geometry/04_vmf.ipynb #6bbe160e
 def _gap(angle: Tensor) -> Tensor:
-    return 2 * torch.sin(angle / 2) ** 2  # 1 - cos(angle), with no cancellation near 0
+    return 2 * torch.sin(angle / 2).square()  # 1 - cos(angle), with no cancellation near 0
 
 
 def _log_angle_density(angle: Tensor, concentration: Tensor, d: int) -> Tensor:
@@ -63,17 +63,34 @@ def _precise(x: Tensor) -> Tensor:
     return x.float() if x.device.type == "mps" else x.double()
 
 
+def _log_terms(
+    window: tuple[Tensor, Tensor], concentration: Tensor, d: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The log of each node's part of the integral of f, and the node's sine and gap."""
+    angles, weights = _quadrature(*window)
+    sines, gaps = angles.sin(), _gap(angles)
+    return (
+        torch.addcmul(
+            weights.log() + torch.xlogy(d - 2, sines.abs()),
+            concentration[..., None],
+            gaps,
+            value=-1,
+        ),
+        sines,
+        gaps,
+    )
+
+
 def angle_moments(concentration: Tensor, d: int) -> AngleMoments:
     """L, A and 1 - A on the sphere in `d` dimensions, in the device's highest precision."""
     kappa = _precise(concentration)
-    angles, weights = _quadrature(*_window(kappa.detach(), d))
-    log_terms = _log_angle_density(angles, kappa[..., None], d) + weights.log()
+    log_terms, sines, gaps = _log_terms(_window(kappa.detach(), d), kappa, d)
     shares = log_terms.softmax(-1)
     log_ring_area = math.log(2) + (d - 1) / 2 * math.log(math.pi) - math.lgamma((d - 1) / 2)
     return AngleMoments(
         log_mass=log_terms.logsumexp(-1) + log_ring_area,
-        cosine=kappa * (shares * angles.sin() ** 2).sum(-1) / (d - 1),
-        gap=(shares * _gap(angles)).sum(-1),
+        cosine=kappa * (shares * (sines.square() / (d - 1))).sum(-1),
+        gap=(shares * gaps).sum(-1),
     )
 
 # %% ../../nbs/01_geometry/04_vmf.ipynb #15d27225
@@ -89,9 +106,11 @@ def _draw_angle(concentration: Tensor, d: int) -> Tensor:
     return angles.gather(0, passed.byte().argmax(0, keepdim=True))[0]
 
 # %% ../../nbs/01_geometry/04_vmf.ipynb #af0b3b1e
-def _angle_slope(angle: Tensor, concentration: Tensor, mean_gap: Tensor, d: int) -> Tensor:
-    start = torch.where(_gap(angle) < mean_gap, *_window(concentration, d))
-    nodes, weights = _quadrature(start, angle)
+def _angle_slope(angle: Tensor, concentration: Tensor, d: int) -> Tensor:
+    window = _window(concentration, d)
+    log_terms, _, gaps = _log_terms(window, concentration, d)
+    mean_gap = (log_terms.softmax(-1) * gaps).sum(-1)
+    nodes, weights = _quadrature(torch.where(_gap(angle) < mean_gap, *window), angle)
     at_nodes = _log_angle_density(nodes, concentration[..., None], d)
     relative = (at_nodes - _log_angle_density(angle, concentration, d)[..., None]).exp()
     return (weights * (_gap(nodes) - mean_gap[..., None]) * relative).sum(-1)
@@ -105,7 +124,7 @@ def _draw(loc: Tensor, concentration: Tensor, shape: torch.Size) -> Tensor:
     d, kappa = loc.shape[-1], concentration.detach()
     angle = _draw_angle(kappa.expand(shape[:-1]), d)
     if concentration.requires_grad and torch.is_grad_enabled():
-        slope = _angle_slope(angle, kappa, angle_moments(kappa, d).gap, d)
+        slope = _angle_slope(angle, kappa, d)
         angle = angle + slope * (concentration - kappa)  # adds zero, with the right derivative
     noise = torch.randn(shape, dtype=loc.dtype, device=loc.device)
     sideways = _without(F.normalize(_without(noise, loc.detach()), dim=-1), loc)
@@ -185,9 +204,10 @@ def _kl_arguments(q: VonMisesFisher, p: VonMisesFisher) -> tuple[Tensor, Tensor,
 @register_kl(VonMisesFisher, VonMisesFisher)
 def _exact_kl(q: VonMisesFisher, p: VonMisesFisher) -> Tensor:
     kappa_q, kappa_p, gap = _kl_arguments(q, p)
-    of_q, of_p = angle_moments(kappa_q, q.d), angle_moments(kappa_p, p.d)
-    spread = of_p.log_mass - of_q.log_mass + (kappa_p - kappa_q) * of_q.gap
-    return (spread + of_q.cosine * kappa_p * gap).to(q.loc)
+    both = torch.stack(torch.broadcast_tensors(kappa_q, kappa_p))  # one call costs less than two
+    (mass_q, mass_p), (cosine_q, _), (gap_q, _) = angle_moments(both, q.d)
+    spread = mass_p - mass_q + (kappa_p - kappa_q) * gap_q
+    return (spread + cosine_q * kappa_p * gap).to(q.loc)
 
 # %% ../../nbs/01_geometry/05_vmf_bound.ipynb #7a79983a
 def kl_printed_bound(q: VonMisesFisher, p: VonMisesFisher) -> Tensor:

@@ -206,13 +206,13 @@ def _step_rows(data: Dataset, device: torch.device) -> Iterator[Row]:
             q, p = (VonMisesFisher(loc[i], kappa[i], validate_args=False) for i in range(2))
             (q.rsample().sum() + torch.distributions.kl_divergence(q, p).sum()).backward()
 
-        yield Row("vMF sample and KL", "a training step", vmf, lambda: step(*next(loader)), 21)
+        yield Row("vMF sample and KL", "a training step", vmf, lambda: step(*next(loader)), 41)
     yield Row(
         f"Waiting for data, {data.layout}",
         "a training step",
         partial(next, loader),
         lambda: step(*next(loader)),
-        21,
+        41,
     )
 
 # %% ../../nbs/07_papers/07_performance.ipynb #7051fd46

@@ -129,10 +129,6 @@ def training_claims(results: Results) -> list[Claim]:
             f"Their share goes from {first[1].mean():.0f}% to {last[1].mean():.0f}%: "
             f"{interval((last - first)[1]).text()} points."
         )
-        ends = (
-            f"HyperUL ends with {last[1].mean():.0f}% and the baseline with "
-            f"{last[0].mean():.0f}%: {interval(last[1] - last[0]).text()} points."
-        )
         claims.append(
             Claim(
                 f"Uncertain pixels ({reading}) grow fewer in training",
@@ -140,11 +136,18 @@ def training_claims(results: Results) -> list[Claim]:
                 fall,
             )
         )
-        claims.append(
-            Claim(
-                "★ They end fewer than with the baseline", judge(interval(last[0] - last[1])), ends
-            )
+    usual, ours = 100 * _pooled(results, "stages.-1.uncertain")
+    ends = (
+        f"HyperUL ends with {ours.mean():.0f}% and the baseline with {usual.mean():.0f}%: "
+        f"{interval(ours - usual).text()} points."
+    )
+    claims.append(
+        Claim(
+            "★ HyperUL leaves fewer (by radius) than the baseline",
+            judge(interval(usual - ours)),
+            ends,
         )
+    )
     regions, true = (_pooled(results, f"stages.-1.{name}") for name in ("regions", "true_regions"))
     gap = np.abs(regions - true)
     evidence = (

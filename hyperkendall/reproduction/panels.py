@@ -82,7 +82,7 @@ def in_the_disc(logits: np.ndarray) -> np.ndarray:
 
 def _draw_ball_row(figure: Any, scenes: Scenes) -> None:
     axes, kinds = (
-        figure.subplots(1, 4, width_ratios=[4, 4, 4, 3.1]),
+        figure.subplots(1, 4, width_ratios=[4, 4, 4, 3]),
         scenes.kinds(0, "segformer-hyperul")[-1],
     )
     pictures = {
@@ -154,15 +154,15 @@ def comparison_figure(results: Results, networks: tuple[str, ...], second: bool 
         rows, ["image", "labels", *variants.values()], title=scenes.caption, width=1.8
     )
 
-# %% ../../nbs/08_reproduction/09_panels.ipynb #4c0a3ce0
+# %% ../../nbs/08_reproduction/09_panels.ipynb #6c1dab4f
+def _middle(maps: np.ndarray, side: int = 56) -> np.ndarray:
+    top, left = (max(0, length - side) // 2 for length in maps.shape[1:])
+    return maps[:, top : top + side, left : left + side]
+
+
 def _tinted(arrays: Any, index: int, masks: np.ndarray) -> list[np.ndarray]:
-    image = arrays[f"{index}/image"]
-    top, left = (max(0, side - 56) // 2 for side in image.shape[1:])
-    middle = (..., slice(top, top + 56), slice(left, left + 56))
-    return [
-        overlay(image[middle].astype(np.float32), mask[middle], arrays["colours"].tolist(), 0.6)
-        for mask in masks
-    ]
+    image = _middle(arrays[f"{index}/image"]).astype(np.float32)
+    return [overlay(image, mask, arrays["colours"].tolist(), 0.6) for mask in _middle(masks)]
 
 
 def sample_figure(results: Results, index: int, seeds: tuple[int, ...] = SEEDS) -> Figure:
@@ -185,23 +185,25 @@ def sample_figure(results: Results, index: int, seeds: tuple[int, ...] = SEEDS) 
 # %% ../../nbs/08_reproduction/09_panels.ipynb #de769e01
 def overview_figure(results: Results) -> Figure:
     figure, arrays = (
-        plt.figure(figsize=(9.6, 4.5)),
+        plt.figure(figsize=(9.6, 4.7)),
         results.read(f"{results.preset.lesions}-panels.npz"),
     )
-    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[2.8, 1.7])[:, 0]
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=[2.8, 1.9])[:, 0]
     _draw_ball_row(top, Scenes(results, results.preset.streets[0]))
     top.suptitle(
         "HyperUL gives most weight to the pixels nearest the centre "
         f"({DATA_NAMES[results.preset.streets[0]]})",
         fontweight="bold",
     )
-    samples = np.concatenate([arrays[f"5/kendall/{seed}"] for seed in SEEDS])[:7]
-    pictures = _tinted(arrays, 5, np.concatenate([0 * samples[:1], samples]))
-    for index, (ax, picture) in enumerate(
-        zip(bottom.subplots(1, len(pictures)), pictures, strict=True)
-    ):
+    samples = arrays[f"5/kendall/{SEEDS[0]}"]
+    pictures = [
+        *_tinted(arrays, 5, np.concatenate([0 * samples[:1], samples])),
+        _middle(samples).mean(0),
+    ]
+    titles = ["image", *(f"sample {index + 1}" for index in range(len(samples))), "their mean"]
+    for ax, picture, title in zip(bottom.subplots(1, len(pictures)), pictures, titles, strict=True):
         ax.imshow(picture)
-        ax.set(title=f"sample {index}" if index else "image", xticks=[], yticks=[], frame_on=False)
+        ax.set(title=title, xticks=[], yticks=[], frame_on=False)
     bottom.suptitle(
         f"The Kendall U-Net draws many masks for one image ({DATA_NAMES[results.preset.lesions]})",
         fontweight="bold",

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.distributions import Beta, Distribution, constraints, register_kl
+from torch.distributions import Dirichlet, Distribution, constraints, register_kl
 
 from ..basics import InputError
 
@@ -96,9 +96,9 @@ def angle_moments(concentration: Tensor, d: int) -> AngleMoments:
 # %% ../../nbs/01_geometry/04_vmf.ipynb #15d27225
 def _draw_angle(concentration: Tensor, d: int) -> Tensor:
     b = _envelope(concentration, d)
-    half = torch.full_like(b, (d - 1) / 2)
-    share = Beta(half, half, validate_args=False).sample(torch.Size([32]))
-    angles = 2 * torch.atan2((b * share).sqrt(), (1 - share).sqrt())
+    halves = b.new_full((32, *b.shape, 2), (d - 1) / 2)
+    share, rest = Dirichlet(halves, validate_args=False).sample().unbind(-1)  # ε and 1 - ε
+    angles = 2 * torch.atan2((b * share).sqrt(), rest.sqrt())
     gap, peak = _gap(angles), 2 * b / (1 + b)
     ratio = (peak + (1 - peak) * gap) / (peak * (2 - peak))
     log_acceptance = concentration * (peak - gap) + (d - 1) * ratio.log()
@@ -163,9 +163,11 @@ class VonMisesFisher(Distribution):
         if loc.ndim == 0 or loc.shape[-1] < 2:
             raise InputError("loc needs at least two coordinates along its last axis.")
         concentration = torch.as_tensor(concentration, dtype=loc.dtype, device=loc.device)
-        batch = torch.broadcast_shapes(loc.shape[:-1], concentration.shape)
-        self.d = loc.shape[-1]
-        self.loc, self.concentration = loc.expand(*batch, self.d), concentration.expand(batch)
+        batch, self.d = loc.shape[:-1], loc.shape[-1]
+        if concentration.shape != batch:
+            batch = torch.broadcast_shapes(batch, concentration.shape)
+            loc, concentration = loc.expand(*batch, self.d), concentration.expand(batch)
+        self.loc, self.concentration = loc, concentration
         super().__init__(batch, loc.shape[-1:], validate_args)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "VonMisesFisher":

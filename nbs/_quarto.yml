@@ -38,5 +38,7 @@ format:
     grid:
       body-width: 940px
 
+filters: [fold_imports.lua]
+
 execute:
   enabled: false

@@ -23,7 +23,7 @@ def result(name):
 
 
 def test_every_relative_link_leads_to_a_file():
-    pages = [ROOT / "README.md", ROOT / "figures/README.md", *ROOT.glob("nbs/**/[!.]*.ipynb")]
+    pages = [*ROOT.glob("*.md"), ROOT / "figures/README.md", *ROOT.glob("nbs/**/[!.]*.ipynb")]
     links = [
         (page, target)
         for page in pages
@@ -52,3 +52,34 @@ def test_the_shipped_run_is_the_recorded_one():
     shipped = json.loads((CARD.parent / "result.json").read_bytes())
     assert shipped == result("lidc-kendall-mixture")["training"]
     assert (CARD.parent / "model.safetensors").stat().st_size < 5e6
+
+
+def test_the_readme_quotes_the_verdicts_as_they_stand():
+    rows = [
+        line
+        for line in prose(ROOT / "README.md").splitlines()
+        if "reproduced |" in line or "this scale |" in line
+    ]
+    recorded = "".join(
+        prose(ROOT / f"figures/{paper}-verdicts.md") for paper in ["hyperul", "kendall"]
+    )
+    assert len(rows) > 5 and not [row for row in rows if row not in recorded]
+
+
+def test_the_verdict_chapters_show_the_current_tables():
+    shown = {
+        "".join(output["data"].get("text/markdown", []))
+        for path in ROOT.glob("nbs/09_verdicts/*.ipynb")
+        for cell in json.loads(path.read_bytes())["cells"]
+        for output in cell.get("outputs", [])
+        if "data" in output
+    }
+    tables = list(ROOT.glob("figures/*-table-*.md"))
+    assert tables and not [path.name for path in tables if prose(path) not in shown]
+
+
+def test_a_title_cell_holds_only_the_title_and_its_question():
+    """The book makes that cell the page's heading, and drops anything else in it."""
+    for path in [*ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/[!.]*/*.ipynb")]:
+        first = "".join(json.loads(path.read_bytes())["cells"][0]["source"])
+        assert re.fullmatch(r"# .+\n\n> .+", first), path.name

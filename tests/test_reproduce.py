@@ -12,6 +12,7 @@ import pytest
 from conftest import hyperkendall
 from PIL import Image
 
+from hyperkendall.basics import InputError
 from hyperkendall.data.synthetic import synthetic_lesions, synthetic_streets
 from hyperkendall.reproduction.experiments import PRESETS, experiments
 from hyperkendall.reproduction.gallery import EXHIBITS
@@ -77,8 +78,8 @@ def test_the_street_pictures_come_from_one_command(tmp_path):
     "arguments, message",
     [
         (
-            ["reproduce", "--out", "new", "--preset", "synthetic", "--only", "table-2"],
-            "hyperul-table-2",
+            ["reproduce", "--out", "new", "--preset", "synthetic", "--only", "hyperul-2"],
+            "Did you mean 'hyperul",
         ),
         (["figures", "--from", "new"], "has no results"),
     ],
@@ -102,3 +103,25 @@ def test_the_committed_figures_and_tables_come_back_from_the_results(tmp_path):
             assert path.read_bytes() == (committed / path.name).read_bytes()
         else:  # fonts are drawn differently from one machine to another
             assert Image.open(path).size == Image.open(committed / path.name).size
+
+
+def test_no_committed_panel_shows_real_images():
+    committed = Path(__file__).parents[1] / "figures"
+    panels = [
+        name
+        for name, exhibit in EXHIBITS.items()
+        if any(file.endswith(".npz") for file in exhibit.files(PRESETS["cpu"]))
+    ]
+    assert {Image.open(committed / f"{name}.png").info["Source"] for name in panels} == {
+        "synthetic"
+    }
+    assert {path.parent.name for path in committed.glob("results/*/*.npz")} == {"synthetic"}
+
+
+def test_a_failed_run_does_not_hold_up_the_others(tmp_path):
+    (weights := tmp_path / "weights.safetensors").write_text("not weights")
+    only, out = ["hyperul-figure-1", "kendall-figure-2"], tmp_path / "out"
+    with pytest.raises(InputError, match="failed, first synthetic-streets-networks-stdc-baseline"):
+        reproduce(out, None, "synthetic", only, "cpu", pretrained={"stdc": str(weights)}, steps=2)
+    assert [path.name for path in out.glob("*.png")] == ["kendall-figure-2.png"]
+    assert len(reproduce(out, None, "synthetic", only, "cpu", steps=2)) == 2

@@ -176,10 +176,8 @@ def sample_figure(results: Results, index: int, seeds: tuple[int, ...] = SEEDS) 
             )
             for seed in seeds
         }
-    title = (
-        f"Data: {DATA_NAMES[results.preset.lesions]}. "
-        f"Preset {results.name}.\nTest image {index}: {arrays['names'][index]}"
-    )
+    data = DATA_NAMES[results.preset.lesions] + " and raters" * (results.name == "synthetic")
+    title = f"Data: {data}. Preset {results.name}.\nTest image {index}: {arrays['names'][index]}"
     return picture_grid(list(rows.values()), labels=list(rows), title=title, width=0.95)
 
 # %% ../../nbs/08_reproduction/09_panels.ipynb #de769e01

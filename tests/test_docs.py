@@ -41,6 +41,14 @@ def test_the_quoted_lidc_scores_are_the_recorded_ones(page):
         assert f"{scores[name]:.3f} ± {scores['errors'][name]:.3f}" in prose(page)
 
 
+def test_the_quoted_times_and_validation_scores_are_the_recorded_ones():
+    for page, name in [(ROOT / "README.md", "camvid-resnet18"), (CARD, "lidc-kendall-mixture")]:
+        assert f"{result(name)['training']['seconds'] / 60:.0f} minutes" in prose(page)
+    scores = result("lidc-kendall-mixture")["val"]
+    for name in ["ged", "hm_iou"]:
+        assert f"{scores[name]:.3f} ± {scores['errors'][name]:.3f}" in prose(CARD)
+
+
 def test_the_quoted_camvid_scores_are_the_recorded_ones():
     scores, readme = result("camvid-resnet18")["test"], prose(ROOT / "README.md")
     assert f"{100 * scores['miou']:.1f} mIoU" in readme

@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import cv2
+import cv2
 import numpy as np
 import pytest
 from conftest import TINY, save, write_lesions
@@ -37,6 +38,16 @@ def test_masks_in_mixed_formats_give_the_same_ids(lesions):
         mode = ["L", "1", "P", "RGB", "RGBA", "16"][index % 6]
         mask = Image.open(path)
         save(path, np.uint16(mask) * 257 if mode == "16" else mask.convert(mode))
+    assert contents(lesions) == clean
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_class_ids_in_16_bit_colour_are_not_lost(lesions, suffix):
+    clean = contents(lesions)
+    for path in list(lesions.glob("masks/*")):
+        ids = np.uint16(Image.open(path)) // 255
+        path.unlink()
+        cv2.imwrite(str(path.with_suffix(suffix)), np.dstack([ids] * 3))
     assert contents(lesions) == clean
 
 

@@ -118,6 +118,7 @@ def read_values(path: Path, by_colour: bool = False) -> np.ndarray:
     _check_header(path)
     try:
         with Image.open(path) as file:
+            deep = file.mode in ("RGB", "RGBA") and ";16" in str(file.tile)
             ImageOps.exif_transpose(file, in_place=True)
             pixels, mode, palette = np.asarray(file), file.mode, file.getpalette()
     except (OSError, SyntaxError, ValueError) as error:
@@ -127,6 +128,10 @@ def read_values(path: Path, by_colour: bool = False) -> np.ndarray:
     if palette:
         colours = colour_value(np.reshape(palette, (-1, 3)))
         return colours[pixels] if by_colour or colours.max() < COLOURFUL else pixels
+    if deep and not pixels[..., :3].any():
+        pixels = np.asarray(
+            cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+        )
     if pixels.ndim == 3:
         return colour_value(pixels[..., :3]) if pixels.shape[2] > 2 else pixels[..., 0]
     if mode == "F" and (pixels != pixels.round()).any():

@@ -137,7 +137,7 @@ PRESETS = {
         unet=_UNET_AS_PRINTED,
         beta=1,
     ),
-    "cpu": _scaled_down(7000, 3600, 7000, multiscale=40),
+    "cpu": _scaled_down(7000, 2700, 7000, multiscale=40),
     "brief": _scaled_down(800, 500, 1500, scored=600, multiscale=12),
     "synthetic": _scaled_down(600, 100, 800, synthetic=True, scored=20, multiscale=2),
 }

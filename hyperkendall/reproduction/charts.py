@@ -119,7 +119,7 @@ def sweep_chart(results: Results) -> Figure:
         ax.plot(list(ours), theirs, "x--", color="C3", mew=1.4, label="theirs, Cityscapes")
         ax.axhline(0, color="0.6", linewidth=0.8, zorder=0)
         ax.set(xlabel=option, xticks=list(ours))
-    axes[0].set_ylabel("validation mIoU minus CE's, points")
+    axes[0].set_ylabel("validation mIoU\nminus CE's, points")
     return _finish(figure, axes[0], results.source(results.preset.streets[0], ["ce"]))
 
 
@@ -138,7 +138,9 @@ def stage_chart(results: Results) -> Figure:
             steps, shares = runs[0]["step"], 100 * np.stack([run["uncertain"] for run in runs], 1)
             mean, low, high = np.transpose([interval(stage) for stage in shares])
             ax.plot(steps, mean, look, label=f"{label}: mean, 95% interval")
-            ax.fill_between(steps, low.clip(0), high, color=look[:2], alpha=0.15, linewidth=0)
+            ax.fill_between(
+                steps, low.clip(0), high.clip(max=100), color=look[:2], alpha=0.15, linewidth=0
+            )
             ax.plot(steps, shares, ".", color=look[:2], alpha=0.45)
         ax.set(title=name, xlabel="step", xticks=steps)
     axes[0].set(ylabel="uncertain pixels, %", ylim=(0, None))
@@ -177,6 +179,6 @@ def lesion_chart(results: Results) -> Figure:
         errorbar=("pi", 100),
         ax=curves,
     )
-    curves.set_ylabel("validation GED (mean and range)")
+    curves.set_ylabel("validation GED\n(mean and range)")
     curves.legend(fontsize="small")
     return _finish(figure, ged, results.source(data, ["kendall"]))

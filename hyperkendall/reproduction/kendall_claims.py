@@ -87,7 +87,7 @@ def sample_claims(results: Results) -> list[Claim]:
             f"{measure}: Kendall {kendall.mean():.3f}, Gaussian {gaussian.mean():.3f}"
             + f", raters {ideal:.3f}" * bool(standard)
         )
-        evidence += f". Kendall is worse by {interval(excess).text(3)}."
+        evidence += f". Difference, where under 0 favours Kendall: {interval(excess).text(3)}."
         claims.append(
             Claim(f"Its samples are {text} (β = {beta})", judge(interval(-excess)), evidence)
         )

@@ -220,7 +220,12 @@ def loss_table(results: Results) -> Table:
             "Loss": label,
             "mIoU": mean_text(ours),
             "Difference from CE": "–" if variant == "ce" else interval(ours - ce).text(),
+            "The same on validation": "–",
         }
+        if variant != "ce":
+            row["The same on validation"] = interval(
+                loss_scores(results, variant, "val") - loss_scores(results, "ce", "val")
+            ).text()
         row["Boundary IoU"] = mean_text(loss_scores(results, variant, score="boundary_iou"))
         if theirs:
             row["Theirs"] = f"{theirs}" + f" ({signed(theirs - PRINTED_LOSSES['ce'], 1)})" * (

@@ -5,7 +5,6 @@ import shutil
 import sys
 
 import cv2
-import cv2
 import numpy as np
 import pytest
 from conftest import TINY, save, write_lesions

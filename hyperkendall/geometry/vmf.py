@@ -69,16 +69,8 @@ def _log_terms(
     """The log of each node's part of the integral of f, and the node's sine and gap."""
     angles, weights = _quadrature(*window)
     sines, gaps = angles.sin(), _gap(angles)
-    return (
-        torch.addcmul(
-            weights.log() + torch.xlogy(d - 2, sines.abs()),
-            concentration[..., None],
-            gaps,
-            value=-1,
-        ),
-        sines,
-        gaps,
-    )
+    uniform = weights.log() + torch.xlogy(d - 2, sines.abs())
+    return uniform.addcmul(concentration[..., None], gaps, value=-1), sines, gaps
 
 
 def angle_moments(concentration: Tensor, d: int) -> AngleMoments:

@@ -22,7 +22,7 @@ from matplotlib.figure import Figure
 from ..basics import IGNORE, seeded
 from ..data.cases import Case
 from ..data.check import overlay
-from .style import picture_grid
+from .style import middle, picture_grid
 from ..training.evaluation import Scorer
 from ..training.prediction import DEFAULT_UNCERTAINTY, predict_image
 from ..training.runs import Run
@@ -80,14 +80,15 @@ def sample_panel(
             groups[name] = (
                 scorer.draw(scorer.prepare(torch.from_numpy(image), case.name)).cpu().numpy()
             )
-    top, left = (max(0, length - side) // 2 for length in image.shape[1:])
-    middle = (..., slice(top, top + side), slice(left, left + side))
-    photo, colours = image[middle], next(iter(scorers.values())).run.data.colours
+    groups = {name: middle(group, side) for name, group in groups.items()}
+    photo, colours = middle(image, side), next(iter(scorers.values())).run.data.colours
     rows: list[list[Any]] = [
-        [(group[middle] > 0).mean(0), *(overlay(photo, m, colours) for m in group[middle][:count])]
+        [(group > 0).mean(0), *(overlay(photo, m, colours) for m in group[:count])]
         for group in groups.values()
     ]
-    rows[0] += [None] * (count - 1 - len(masks)) + [overlay(photo, 0 * masks[0][middle], colours)]
+    rows[0] += [None] * (count - 1 - len(masks)) + [
+        overlay(photo, 0 * groups["raters"][0], colours)
+    ]
     return picture_grid(
         rows,
         ["mean", *[""] * (count - 1), "image"],

@@ -104,7 +104,7 @@ def gain_chart(results: Results) -> Figure:
         f"Preset {results.name}, on {' and '.join(DATA_NAMES[data] for data in streets)}.",
     )
 
-
+# %% ../../nbs/08_reproduction/10_charts.ipynb #a67998dc
 def sweep_chart(results: Results) -> Figure:
     figure, axes = plt.subplots(1, 3, figsize=(9, 3), sharey=True)
     for ax, option in zip(axes, SWEEPS, strict=True):
@@ -122,7 +122,7 @@ def sweep_chart(results: Results) -> Figure:
     axes[0].set_ylabel("validation mIoU\nminus CE's, points")
     return _finish(figure, axes[0], results.source(results.preset.streets[0], ["ce"]))
 
-
+# %% ../../nbs/08_reproduction/10_charts.ipynb #123c4979
 def stage_chart(results: Results) -> Figure:
     figure, axes = plt.subplots(1, 3, figsize=(9, 3), sharey=True)
     data = results.preset.streets[0]

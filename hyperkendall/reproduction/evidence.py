@@ -95,7 +95,7 @@ def pick(record: Any, path: str) -> float:
     )
     return math.nan if value is None else value
 
-
+# %% ../../nbs/08_reproduction/04_evidence.ipynb #6ba74441
 @dataclass(frozen=True)
 class Results:
     """The result files of the preset `name`, in an output folder."""

@@ -207,7 +207,7 @@ def network_claims(results: Results) -> list[Claim]:
         ),
     ]
 
-
+# %% ../../nbs/08_reproduction/11_hyperul_claims.ipynb #d7ce4494
 def loss_claims(results: Results) -> list[Claim]:
     claims = []
     for variant, baseline in itertools.product(

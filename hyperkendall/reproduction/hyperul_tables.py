@@ -99,7 +99,7 @@ def printed_gain(data: str, network: str, test: int = 0) -> float:
     tables = [PRINTED_NETWORKS[data]] if data in PRINTED_NETWORKS else PRINTED_NETWORKS.values()
     return min(round(table[network][test][1] - table[network][test][0], 1) for table in tables)
 
-
+# %% ../../nbs/08_reproduction/06_hyperul_tables.ipynb #05e1d292
 def _from_scratch(config: dict[str, Any]) -> bool:
     return not config["pretrained"] or (
         config["pretrained"] is True and config["model"] != "segformer"

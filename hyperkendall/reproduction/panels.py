@@ -6,7 +6,8 @@
 __all__ = ['KINDS', 'Scenes', 'in_the_disc', 'ball_figure', 'evolution_figure', 'comparison_figure', 'sample_figure',
            'overview_figure']
 
-# %% ../../nbs/08_reproduction/09_panels.ipynb #0da26545
+# %% ../../nbs/08_reproduction/09_panels.ipynb #dd770b6e
+from functools import partial
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -18,7 +19,7 @@ from matplotlib.figure import Figure
 from ..basics import IGNORE
 from ..data.check import overlay
 from ..geometry.poincare import expmap0
-from ..papers.style import picture_grid
+from ..papers.style import middle, picture_grid
 from .diagrams import draw_disc
 from .evidence import DATA_NAMES, Results
 from .experiments import LESION_MODELS, SEEDS
@@ -154,10 +155,8 @@ def comparison_figure(results: Results, networks: tuple[str, ...], second: bool 
         rows, ["image", "labels", *variants.values()], title=scenes.caption, width=1.8
     )
 
-# %% ../../nbs/08_reproduction/09_panels.ipynb #6c1dab4f
-def _middle(maps: np.ndarray, side: int = 56) -> np.ndarray:
-    top, left = (max(0, length - side) // 2 for length in maps.shape[1:])
-    return maps[:, top : top + side, left : left + side]
+# %% ../../nbs/08_reproduction/09_panels.ipynb #4c0a3ce0
+_middle = partial(middle, side=56)
 
 
 def _tinted(arrays: Any, index: int, masks: np.ndarray) -> list[np.ndarray]:

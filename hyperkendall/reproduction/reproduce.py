@@ -62,10 +62,8 @@ def _jobs(preset: Preset, missing: set[str]) -> tuple[dict[str, Job], dict[str, 
 
     training: dict[str, Job] = {}
     for run in runs:
-        pictured = run.variant in ("gaussian", "kendall") or (run.family, run.seed) == (
-            "networks",
-            SEEDS[0],
-        )
+        first_network = run.family == "networks" and run.seed == SEEDS[0]
+        pictured = first_network or run.variant in ("gaussian", "kendall")
         if f"{run.name}.json" in missing:
             training[f"{run.name}.json"] = partial(run_experiment, run=run)
         elif pictured and f"{run.data}-panels.npz" in missing:
@@ -109,7 +107,7 @@ Outcomes = Iterator[tuple[str, str | None]]
 def _in_turn(shop: Workshop, jobs: dict[str, Job]) -> Outcomes:
     return ((name, _attempt(job, shop)) for name, job in jobs.items())
 
-
+# %% ../../nbs/08_reproduction/14_reproduce.ipynb #c6856c4e
 def _side_by_side(shop: Workshop, jobs: dict[str, Job], devices: list[str]) -> Outcomes:
     waiting, running, spawn = list(jobs), dict[Future, Any](), multiprocessing.get_context("spawn")
     with ExitStack() as pools:
@@ -127,9 +125,8 @@ def _side_by_side(shop: Workshop, jobs: dict[str, Job], devices: list[str]) -> O
                 )
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 if error := future.exception():
-                    for (
-                        child
-                    ) in multiprocessing.active_children():  # or we would wait for their runs
+                    # Otherwise leaving the block would wait for the other runs.
+                    for child in multiprocessing.active_children():
                         child.terminate()
                     if isinstance(error, BrokenProcessPool):
                         raise InputError(
@@ -140,7 +137,7 @@ def _side_by_side(shop: Workshop, jobs: dict[str, Job], devices: list[str]) -> O
                 free.append(place)
                 yield name, future.result()
 
-
+# %% ../../nbs/08_reproduction/14_reproduce.ipynb #29889146
 def _work(shop: Workshop, missing: set[str], devices: list[str]) -> list[str]:
     """Make the `missing` result files, and return the names of the jobs that failed."""
     (training, after), failed = _jobs(shop.preset, missing), []
@@ -167,7 +164,7 @@ def _check(shop: Workshop, needed: set[str]) -> None:
     for layout in layouts:
         record_split(shop, layout)
 
-
+# %% ../../nbs/08_reproduction/14_reproduce.ipynb #bf14333b
 def reproduce(
     out: str | Path,
     data: str | Path | None = None,

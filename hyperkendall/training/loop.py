@@ -151,7 +151,7 @@ def batch_loader(
         )
     )
 
-
+# %% ../../nbs/06_training/09_loop.ipynb #edcbb5e8
 def _fit(
     state: State,
     plan: Plan,

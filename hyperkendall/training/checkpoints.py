@@ -9,6 +9,7 @@ __all__ = ['build_optimizer', 'Notes', 'State', 'save_weights', 'save_checkpoint
 import copy
 import json
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,16 @@ from ..models.catalogue import Model
 from .config import Config
 from .runs import weights_file, write_whole
 
-# %% ../../nbs/06_training/04_checkpoints.ipynb #2af0b5b8
+# %% ../../nbs/06_training/04_checkpoints.ipynb #63c13eb2
+def _permute(
+    filters: list[nn.Parameter], axes: tuple[int, ...], optimizer: torch.optim.Optimizer, *_: Any
+) -> None:
+    for weight in filters:
+        for tensor in (weight, weight.grad, *optimizer.state.get(weight, {}).values()):
+            if tensor is not None and tensor.ndim:
+                tensor.data = tensor.data.permute(axes)
+
+
 def build_optimizer(model: Model, config: Config) -> torch.optim.Optimizer:
     groups: list[dict[str, Any]] = [
         {"params": [], "share": share} for share in (1.0, config.encoder_rate)
@@ -30,7 +40,13 @@ def build_optimizer(model: Model, config: Config) -> torch.optim.Optimizer:
     for name, parameter in model.named_parameters():
         groups[name.removeprefix("network.").startswith("encoder.")]["params"].append(parameter)
     kind = torch.optim.AdamW if config.optimizer == "adamw" else torch.optim.Adam
-    return kind([g for g in groups if g["params"]], weight_decay=config.weight_decay, fused=True)
+    optimizer = kind(
+        [g for g in groups if g["params"]], weight_decay=config.weight_decay, fused=True
+    )
+    filters = [p for p in model.parameters() if p.is_cpu and p.ndim == 4 and not p.is_contiguous()]
+    optimizer.register_step_pre_hook(partial(_permute, filters, (0, 2, 3, 1)))
+    optimizer.register_step_post_hook(partial(_permute, filters, (0, 3, 1, 2)))
+    return optimizer
 
 # %% ../../nbs/06_training/04_checkpoints.ipynb #d4c5bf51
 @dataclass

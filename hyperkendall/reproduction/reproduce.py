@@ -25,7 +25,6 @@ import torch
 from ..basics import CONSOLE, InputError, check_choice, log
 from hyperkendall.reproduction.experiments import (
     PRESETS,
-    SEEDS,
     Experiment,
     Preset,
     experiments,
@@ -35,6 +34,7 @@ from .gallery import EXHIBITS, chosen, draw
 from hyperkendall.reproduction.jobs import (
     Workshop,
     check_result,
+    pictured,
     record_split,
     run_blind,
     run_delta,
@@ -62,11 +62,9 @@ def _jobs(preset: Preset, missing: set[str]) -> tuple[dict[str, Job], dict[str, 
 
     training: dict[str, Job] = {}
     for run in runs:
-        first_network = run.family == "networks" and run.seed == SEEDS[0]
-        pictured = first_network or run.variant in ("gaussian", "kendall")
         if f"{run.name}.json" in missing:
             training[f"{run.name}.json"] = partial(run_experiment, run=run)
-        elif pictured and f"{run.data}-panels.npz" in missing:
+        elif f"{run.data}-panels.npz" in missing and run in pictured(preset, run.data):
             training[run.name] = partial(_train_only, run=run)
     return training, {file: job for file, job in after.items() if file in missing}
 

@@ -81,6 +81,7 @@ _COMPARED, _BLIND = _runs("losses", COMPARED_LOSSES), _for_lesions("blind.json")
 _SCENES, _SAMPLES = [_for_streets("panels.npz")], [_for_lesions("panels.npz")]
 _DELTA = [_for_streets("delta.json")]
 _MODELS = [_runs("latents", LESION_MODELS), _BLIND]
+_OTHER_BETA = _runs("latents", ["gaussian-other-beta", "kendall-other-beta"])
 _SIDE_BY_SIDE = [
     (second, networks)
     for second in (False, True)
@@ -124,15 +125,13 @@ EXHIBITS = {
         for i in range(11)
     },
     "kendall-table-1": Exhibit(kendall_tables.model_table, _MODELS),
-    "kendall-table-2": Exhibit(
-        kendall_tables.coherence_table,
-        [*_MODELS, _runs("latents", ["gaussian-other-beta", "kendall-other-beta"])],
-    ),
+    "kendall-table-2": Exhibit(kendall_tables.coherence_table, [*_MODELS, _OTHER_BETA]),
     "kendall-table-3": Exhibit(kendall_tables.ablation_table, [_LATENTS]),
     "kendall-table-4": Exhibit(kendall_tables.code_table, [_LATENTS]),
     "kendall-scores": Exhibit(charts.lesion_chart, _MODELS),
     "kendall-verdicts": Exhibit(
-        partial(_verdicts, "The Kendall paper's claims", kendall_claims), [_LATENTS]
+        partial(_verdicts, "The Kendall paper's claims", kendall_claims),
+        [_runs("latents", ["gaussian", "kendall", "plain"]), _OTHER_BETA],
     ),
 }
 

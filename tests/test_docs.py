@@ -62,6 +62,15 @@ def test_the_shipped_run_is_the_recorded_one():
     assert (CARD.parent / "model.safetensors").stat().st_size < 5e6
 
 
+def test_the_lengths_of_training_given_in_words_are_the_recorded_ones():
+    kendall, shipped = result("cpu/lidc-latents-kendall-seed0"), result("lidc-kendall-mixture")
+    steps, slices = kendall["config"]["steps"], result("cpu/split-lidc")["train"]["images"]
+    assert "about a dozen epochs" in prose(ROOT / "nbs/09_verdicts/02_kendall.ipynb")
+    assert 10.5 < steps * kendall["config"]["batch_size"] / slices < 13.5
+    assert "twice as many steps" in prose(ROOT / "nbs/07_papers/06_results.ipynb")
+    assert shipped["config"]["steps"] == 2 * steps
+
+
 def test_the_readme_quotes_the_verdicts_as_they_stand():
     rows = [
         line

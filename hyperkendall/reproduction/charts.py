@@ -54,13 +54,15 @@ def dots(ax: plt.Axes, rows: Mapping[str, np.ndarray], label: str) -> None:
     )
 
 
-def _finish(figure: Figure, ax: plt.Axes, source: str) -> Figure:
+def _finish(figure: Figure, ax: plt.Axes, source: str = "") -> Figure:
     figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.suptitle(textwrap.fill(source, 125), fontsize="small", color="0.35")
     return figure
 
 # %% ../../nbs/08_reproduction/10_charts.ipynb #ac85defc
-def gain_chart(results: Results) -> Figure:
+def gain_chart(results: Results, losses: Results | None = None) -> Figure:
+    """Table II from `results`, and Table VI from `losses` if that has results of its own."""
+    losses = losses or results
     figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.6))
     streets, gains = results.preset.streets, dict[str, np.ndarray]()
     for data in streets:
@@ -82,10 +84,7 @@ def gain_chart(results: Results) -> Figure:
     variants = list(COMPARED_LOSSES)[1:]
     dots(
         right,
-        {
-            COMPARED_LOSSES[v]: loss_scores(results, v) - loss_scores(results, "ce")
-            for v in variants
-        },
+        {COMPARED_LOSSES[v]: loss_scores(losses, v) - loss_scores(losses, "ce") for v in variants},
         "loss minus CE, mIoU points",
     )
     right.plot(
@@ -95,14 +94,13 @@ def gain_chart(results: Results) -> Figure:
         color="C3",
         mew=1.4,
     )
-    for ax, title in [(left, "Table II: three networks"), (right, "Table VI: losses")]:
+    for ax, title, origin in [
+        (left, "Table II: three networks", results.origin(streets)),
+        (right, "Table VI: losses", losses.origin(losses.preset.streets[:1])),
+    ]:
         ax.axvline(0, color="0.6", linewidth=0.8, zorder=0)
-        ax.set_title(title)
-    return _finish(
-        figure,
-        left,
-        f"Preset {results.name}, on {' and '.join(DATA_NAMES[data] for data in streets)}.",
-    )
+        ax.set_title(f"{title}\n{origin}")
+    return _finish(figure, left)
 
 # %% ../../nbs/08_reproduction/10_charts.ipynb #a67998dc
 def sweep_chart(results: Results) -> Figure:

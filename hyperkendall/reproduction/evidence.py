@@ -10,7 +10,7 @@ __all__ = ['REPRODUCED', 'NOT_REPRODUCED', 'UNDECIDED', 'RESULT_FORMAT', 'DATA_N
 import json
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -78,6 +78,7 @@ class Claim:
     text: str
     verdict: str
     evidence: str
+    preset: str = field(default="", repr=False, compare=False)  # where presets may be mixed
 
     def _repr_markdown_(self) -> str:
         return f"**{self.text}: {self.verdict}.** {self.evidence}"
@@ -136,6 +137,9 @@ class Results:
     def values(self, data: str, variant: str, path: str) -> np.ndarray:
         return np.array([pick(record, path) for record in self.records(data, variant)], float)
 
+    def origin(self, layouts: Iterable[str]) -> str:
+        return f"Preset {self.name}, on {' and '.join(DATA_NAMES[data] for data in layouts)}"
+
     def source(self, data: str, variants: Iterable[str]) -> str:
         """One sentence on where the scores of `variants` come from."""
         return self.describe(
@@ -151,7 +155,7 @@ class Results:
             config["zoom"] != 1
         )
         return (
-            f"Preset {self.name}, on {DATA_NAMES[data]}: {config['steps']:,} steps of "
+            f"{self.origin([data])}: {config['steps']:,} steps of "
             f"{config['batch_size']} windows of {size}, on {' and '.join(machines)}."
         )
 

@@ -7,7 +7,7 @@ __all__ = ['Need', 'EXHIBITS', 'Exhibit', 'chosen', 'best_results', 'show', 'dra
 
 # %% ../../nbs/08_reproduction/13_gallery.ipynb #4e01a06e
 import io
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from ..basics import InputError, check_choice, log
 from ..papers.style import STYLE
 from . import charts, diagrams, hyperul_tables, kendall_tables, panels
-from .evidence import DATA_NAMES, Claim, Results, Table
+from .evidence import Claim, Results, Table
 from hyperkendall.reproduction.experiments import (
     COMPARED_LOSSES,
     LESION_MODELS,
@@ -32,7 +32,7 @@ from .hyperul_claims import hyperul_claims
 from .kendall_claims import kendall_claims
 from ..training.runs import write_whole
 
-# %% ../../nbs/08_reproduction/13_gallery.ipynb #4ee7bd5a
+# %% ../../nbs/08_reproduction/13_gallery.ipynb #8ba6091e
 Need = Callable[[Preset], list[str]]
 
 
@@ -54,26 +54,39 @@ def _for_lesions(suffix: str) -> Need:
 
 @dataclass(frozen=True)
 class Exhibit:
-    """A figure or a table."""
+    """A figure or a table. One that sums up other exhibits is made from the results of each."""
 
-    make: Callable[[Results], Figure | Table]
+    make: Callable[..., Figure | Table]
     needs: Sequence[Need] = ()
+    sums_up: Sequence[str] = ()
 
     def files(self, preset: Preset) -> list[str]:
         return [file for need in self.needs for file in need(preset)]
 
-
-def _verdicts(title: str, claims: Callable[[Results], list[Claim]], results: Results) -> Table:
+# %% ../../nbs/08_reproduction/13_gallery.ipynb #14e7c36e
+def _verdicts(title: str, claims: list[Claim], origins: Iterable[str]) -> Table:
+    origins = sorted(set(origins))
     rows = [
-        {"Claim": c.text, "Verdict": c.verdict, "Evidence": c.evidence} for c in claims(results)
+        {"Claim": c.text, "Verdict": c.verdict, "Evidence": c.evidence}
+        | ({"Preset": c.preset or "any"} if len(origins) > 1 else {})
+        for c in claims
     ]
-    data = results.preset.streets if claims is hyperul_claims else [results.preset.lesions]
     note = (
-        f"Preset {results.name}, on {' and '.join(DATA_NAMES[name] for name in data)}. "
+        f"{'. '.join(origins)}. "
         f"Brackets are 95% intervals, from {len(SEEDS)} seeds unless the row says otherwise. "
         "★ marks a question of ours that the paper's argument raises."
     )
     return Table(title, rows, [note])
+
+
+def _hyperul_verdicts(*sources: Results) -> Table:
+    origins = (results.origin(results.preset.streets) for results in sources)
+    return _verdicts("HyperUL's claims", hyperul_claims(*sources), origins)
+
+
+def _kendall_verdicts(results: Results) -> Table:
+    origin = results.origin([results.preset.lesions])
+    return _verdicts("The Kendall paper's claims", kendall_claims(results), [origin])
 
 # %% ../../nbs/08_reproduction/13_gallery.ipynb #1644673b
 _NETWORKS, _LOSSES, _LATENTS = _runs("networks"), _runs("losses"), _runs("latents")
@@ -112,11 +125,15 @@ EXHIBITS = {
         for number, (second, networks) in enumerate(_SIDE_BY_SIDE, 6)
     },
     "hyperul-pixels": Exhibit(hyperul_tables.pixel_table, [_NETWORKS]),
-    "hyperul-gains": Exhibit(charts.gain_chart, [_NETWORKS, _COMPARED]),
+    "hyperul-gains": Exhibit(
+        charts.gain_chart, [_NETWORKS, _COMPARED], ["hyperul-table-2", "hyperul-table-6"]
+    ),
     "hyperul-sweeps": Exhibit(charts.sweep_chart, [_LOSSES]),
     "hyperul-stages": Exhibit(charts.stage_chart, [_NETWORKS]),
     "hyperul-verdicts": Exhibit(
-        partial(_verdicts, "HyperUL's claims", hyperul_claims), [_NETWORKS, _LOSSES, *_DELTA]
+        _hyperul_verdicts,
+        [_NETWORKS, _LOSSES, *_DELTA],
+        ["hyperul-table-2", "hyperul-table-6", "hyperul-sweeps", "hyperul-table-1"],
     ),
     "kendall-figure-1": Exhibit(lambda _: diagrams.architecture_figure()),
     "kendall-figure-2": Exhibit(partial(panels.sample_figure, index=5, seeds=SEEDS[:1]), _SAMPLES),
@@ -130,7 +147,7 @@ EXHIBITS = {
     "kendall-table-4": Exhibit(kendall_tables.code_table, [_LATENTS]),
     "kendall-scores": Exhibit(charts.lesion_chart, _MODELS),
     "kendall-verdicts": Exhibit(
-        partial(_verdicts, "The Kendall paper's claims", kendall_claims),
+        _kendall_verdicts,
         [_runs("latents", ["gaussian", "kendall", "plain"]), _OTHER_BETA],
     ),
 }
@@ -156,22 +173,30 @@ def best_results(folder: str | Path, name: str) -> Results | None:
     )
 
 
+def _sources(folder: str | Path, name: str) -> list[Results]:
+    """The results for each part of an exhibit, or none if a part lacks them."""
+    parts = EXHIBITS[name].sums_up or [name]
+    found = [results for part in parts if (results := best_results(folder, part))]
+    return found if len(found) == len(parts) else []
+
+
 def show(name: str, folder: str | Path, preset: str | None = None) -> Figure | Table:
     """One exhibit from the results in `folder`, for a notebook."""
-    results = Results(Path(folder), preset) if preset else best_results(folder, name)
-    if not results:
+    sources = [Results(Path(folder), preset)] if preset else _sources(folder, name)
+    if not sources:
         raise InputError(f"{folder} lacks the results for {name}.")
     with plt.rc_context(STYLE):
-        made = EXHIBITS[name].make(results)
+        made = EXHIBITS[name].make(*sources)
     if isinstance(made, Figure):
         plt.close(made)  # or it would be shown twice
     return made
 
 
-def draw(name: str, results: Results) -> Path:
+def draw(name: str, results: Results, *more: Results) -> Path:
     """Write one exhibit beside the folder of results: a table as Markdown, a figure as PNG."""
+    presets = ", ".join(dict.fromkeys(source.name for source in (results, *more)))
     with plt.rc_context(STYLE):
-        made = EXHIBITS[name].make(results)
+        made = EXHIBITS[name].make(results, *more)
         if isinstance(made, Table):
             write_whole(path := results.out / f"{name}.md", made.markdown().encode())
             return path
@@ -179,7 +204,7 @@ def draw(name: str, results: Results) -> Path:
             buffer := io.BytesIO(),
             format="png",
             dpi=150,
-            metadata={"Source": results.name} if EXHIBITS[name].needs else {},
+            metadata={"Source": presets} if EXHIBITS[name].needs else {},
         )
         plt.close(made)
     write_whole(path := results.out / f"{name}.png", buffer.getvalue())
@@ -193,8 +218,8 @@ def figures(folder: str | Path = "figures", only: Sequence[str] = ()) -> list[Pa
             f"{folder} has no results. Give --from the --out of hyperkendall reproduce, "
             "or a clone's figures folder."
         )
-    found = {name: best_results(folder, name) for name in chosen(only)}
-    if missing := [name for name, results in found.items() if not results]:
+    found = {name: _sources(folder, name) for name in chosen(only)}
+    if missing := [name for name, sources in found.items() if not sources]:
         message = (
             f"{folder} lacks the results for {', '.join(missing)}. "
             "hyperkendall reproduce makes them."
@@ -202,4 +227,4 @@ def figures(folder: str | Path = "figures", only: Sequence[str] = ()) -> list[Pa
         if set(missing) & set(only):
             raise InputError(message)
         log.warning(message)
-    return [draw(name, results) for name, results in found.items() if results]
+    return [draw(name, *sources) for name, sources in found.items() if sources]

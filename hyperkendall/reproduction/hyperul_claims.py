@@ -9,7 +9,7 @@ __all__ = ['hierarchy_claims', 'curvature_claim', 'uncertainty_claims', 'trainin
 # %% ../../nbs/08_reproduction/11_hyperul_claims.ipynb #94f1a52a
 import itertools
 import math
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -257,15 +257,22 @@ def setting_claims(results: Results) -> list[Claim]:
         )
     return claims
 
-
-def hyperul_claims(results: Results) -> list[Claim]:
-    groups: list[Callable[[Results], list[Claim]]] = [
-        network_claims,
-        loss_claims,
-        control_claims,
-        setting_claims,
-        uncertainty_claims,
-        training_claims,
-        hierarchy_claims,
+# %% ../../nbs/08_reproduction/11_hyperul_claims.ipynb #d0ab2342
+def hyperul_claims(
+    results: Results,
+    losses: Results | None = None,
+    sweeps: Results | None = None,
+    delta: Results | None = None,
+) -> list[Claim]:
+    """Every claim. Those on Table VI, Tables III to V and Table I can have results of their own."""
+    groups = [
+        (network_claims, results),
+        (loss_claims, losses or results),
+        (control_claims, losses or results),
+        (setting_claims, sweeps or results),
+        (uncertainty_claims, results),
+        (training_claims, results),
+        (hierarchy_claims, delta or results),
     ]
-    return [*(claim for group in groups for claim in group(results)), curvature_claim()]
+    found = [replace(claim, preset=own.name) for group, own in groups for claim in group(own)]
+    return [*found, curvature_claim()]

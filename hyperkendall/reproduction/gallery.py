@@ -80,7 +80,8 @@ def _verdicts(title: str, claims: list[Claim], origins: Iterable[str]) -> Table:
 
 
 def _hyperul_verdicts(*sources: Results) -> Table:
-    origins = (results.origin(results.preset.streets) for results in sources)
+    # Only Tables I and II use more than the first data set.
+    origins = (r.origin(r.preset.streets[: None if r in sources[:2] else 1]) for r in sources)
     return _verdicts("HyperUL's claims", hyperul_claims(*sources), origins)
 
 
@@ -133,7 +134,7 @@ EXHIBITS = {
     "hyperul-verdicts": Exhibit(
         _hyperul_verdicts,
         [_NETWORKS, _LOSSES, *_DELTA],
-        ["hyperul-table-2", "hyperul-table-6", "hyperul-sweeps", "hyperul-table-1"],
+        [f"hyperul-table-{number}" for number in range(1, 7)],
     ),
     "kendall-figure-1": Exhibit(lambda _: diagrams.architecture_figure()),
     "kendall-figure-2": Exhibit(partial(panels.sample_figure, index=5, seeds=SEEDS[:1]), _SAMPLES),

@@ -240,39 +240,33 @@ def control_claims(results: Results) -> list[Claim]:
         for t, gain in gains.items()
     ]
 
-# %% ../../nbs/08_reproduction/11_hyperul_claims.ipynb #c4add6d7
-def setting_claims(results: Results) -> list[Claim]:
-    claims = []
-    for option, chosen in {"t": BEST_T, "h_r": 1.0, "o_r": 0.6}.items():
-        scores, margin = sweep(results, option, comparisons=len(SWEEPS[option]) - 1)
-        rival = max((value for value in scores if value != chosen), key=lambda value: scores[value])
-        lead = scores[chosen] - scores[rival]
-        gain = Interval(lead, lead - margin, lead + margin)
-        claims.append(
-            Claim(
-                f"{option} = {chosen:g} is best",
-                judge(gain),
-                f"{gain.text()} mIoU points over the best other value, {rival:g}, with one seed.",
-            )
-        )
-    return claims
+# %% ../../nbs/08_reproduction/11_hyperul_claims.ipynb #7c559e2d
+def _setting_claim(results: Results, option: str) -> Claim:
+    chosen = {"t": BEST_T, "h_r": 1.0, "o_r": 0.6}[option]
+    scores, margin = sweep(results, option, comparisons=len(SWEEPS[option]) - 1)
+    rival = max((value for value in scores if value != chosen), key=lambda value: scores[value])
+    lead = scores[chosen] - scores[rival]
+    gain = Interval(lead, lead - margin, lead + margin)
+    evidence = f"{gain.text()} mIoU points over the best other value, {rival:g}, with one seed."
+    return Claim(f"{option} = {chosen:g} is best", judge(gain), evidence)
 
-# %% ../../nbs/08_reproduction/11_hyperul_claims.ipynb #d0ab2342
-def hyperul_claims(
-    results: Results,
-    losses: Results | None = None,
-    sweeps: Results | None = None,
-    delta: Results | None = None,
-) -> list[Claim]:
-    """Every claim. Those on Table VI, Tables III to V and Table I can have results of their own."""
+
+def setting_claims(results: Results) -> list[Claim]:
+    return [_setting_claim(results, option) for option in SWEEPS]
+
+# %% ../../nbs/08_reproduction/11_hyperul_claims.ipynb #2682dd30
+def hyperul_claims(results: Results, *more: Results) -> list[Claim]:
+    """Every claim, from one preset's results or from those for each of Tables I to VI."""
+    delta, networks, t, h_r, o_r, losses = [results, *more] if more else [results] * 6
     groups = [
-        (network_claims, results),
-        (loss_claims, losses or results),
-        (control_claims, losses or results),
-        (setting_claims, sweeps or results),
-        (uncertainty_claims, results),
-        (training_claims, results),
-        (hierarchy_claims, delta or results),
+        (networks, network_claims(networks)),
+        (losses, loss_claims(losses) + control_claims(losses)),
+        *(
+            (own, [_setting_claim(own, option)])
+            for own, option in zip((t, h_r, o_r), SWEEPS, strict=True)
+        ),
+        (networks, uncertainty_claims(networks) + training_claims(networks)),
+        (delta, hierarchy_claims(delta)),
     ]
-    found = [replace(claim, preset=own.name) for group, own in groups for claim in group(own)]
+    found = [replace(claim, preset=own.name) for own, claims in groups for claim in claims]
     return [*found, curvature_claim()]

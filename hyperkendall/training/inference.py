@@ -49,10 +49,14 @@ def predict_logits(
     if len(regions) == 1:
         return model(image[None])[0]
     total, say = image.new_zeros(model.num_classes, *image.shape[1:]), torch.zeros_like(image[0])
-    for rows, columns in regions:
-        logits = model(image[None, :, rows, columns])[0]
-        total[:, rows, columns].addcmul_(logits, fade := _fade(logits))
-        say[rows, columns] += fade
+    fade = _fade(image[:, *regions[0]])
+    at_once = max(1, WHOLE // (4 * fade.numel()))
+    for start in range(0, len(regions), at_once):
+        group = regions[start : start + at_once]
+        outputs = model(torch.stack([image[:, rows, columns] for rows, columns in group]))
+        for (rows, columns), logits in zip(group, outputs, strict=True):
+            total[:, rows, columns].addcmul_(logits, fade)
+            say[rows, columns] += fade
     return total.div_(say)
 
 # %% ../../nbs/06_training/06_inference.ipynb #f3996a94

@@ -61,7 +61,8 @@ class Exhibit:
     sums_up: Sequence[str] = ()
 
     def files(self, preset: Preset) -> list[str]:
-        return [file for need in self.needs for file in need(preset)]
+        needs = [*self.needs, *(EXHIBITS[part].files for part in self.sums_up)]
+        return list(dict.fromkeys(file for need in needs for file in need(preset)))
 
 # %% ../../nbs/08_reproduction/13_gallery.ipynb #14e7c36e
 def _verdicts(title: str, claims: list[Claim], origins: Iterable[str]) -> Table:
@@ -126,15 +127,11 @@ EXHIBITS = {
         for number, (second, networks) in enumerate(_SIDE_BY_SIDE, 6)
     },
     "hyperul-pixels": Exhibit(hyperul_tables.pixel_table, [_NETWORKS]),
-    "hyperul-gains": Exhibit(
-        charts.gain_chart, [_NETWORKS, _COMPARED], ["hyperul-table-2", "hyperul-table-6"]
-    ),
+    "hyperul-gains": Exhibit(charts.gain_chart, sums_up=["hyperul-table-2", "hyperul-table-6"]),
     "hyperul-sweeps": Exhibit(charts.sweep_chart, [_LOSSES]),
     "hyperul-stages": Exhibit(charts.stage_chart, [_NETWORKS]),
     "hyperul-verdicts": Exhibit(
-        _hyperul_verdicts,
-        [_NETWORKS, _LOSSES, *_DELTA],
-        [f"hyperul-table-{number}" for number in range(1, 7)],
+        _hyperul_verdicts, sums_up=[f"hyperul-table-{number}" for number in range(1, 7)]
     ),
     "kendall-figure-1": Exhibit(lambda _: diagrams.architecture_figure()),
     "kendall-figure-2": Exhibit(partial(panels.sample_figure, index=5, seeds=SEEDS[:1]), _SAMPLES),
@@ -205,7 +202,7 @@ def draw(name: str, results: Results, *more: Results) -> Path:
             buffer := io.BytesIO(),
             format="png",
             dpi=150,
-            metadata={"Source": presets} if EXHIBITS[name].needs else {},
+            metadata={"Source": presets} if EXHIBITS[name].files(results.preset) else {},
         )
         plt.close(made)
     write_whole(path := results.out / f"{name}.png", buffer.getvalue())

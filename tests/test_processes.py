@@ -1,5 +1,6 @@
 """The same calls on several CPU processes. Each process runs this file as a script."""
 
+import atexit
 import json
 import os
 import socket
@@ -18,7 +19,18 @@ from hyperkendall.training.evaluation import evaluate
 DEVICE = "cpu" if torch.mps.is_available() else "auto"
 
 
+def gloo_threads():
+    """Only Linux lists a process's threads by name."""
+    names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    return sum("gloo" in name for name in names)
+
+
 def one_process(root):
+    def last_words():
+        report["gloo threads"].append(gloo_threads())
+        (root / f"{os.environ['RANK']}.json").write_text(json.dumps(report | {"seen": seen}))
+
+    atexit.register(last_words)  # the first registered runs last
     seen, models, take_step = [], [], loop.Stepper.__call__
 
     def watch(self, images, target):
@@ -37,7 +49,7 @@ def one_process(root):
         )
         weights = checksum(*(p.detach().numpy() for p in models[0].parameters()))
         report[name] = {"weights": weights, "scores": evaluate(run, root / name, device=DEVICE)}
-    (root / f"{os.environ['RANK']}.json").write_text(json.dumps(report | {"seen": seen}))
+    report["gloo threads"] = [gloo_threads()]
 
 
 @pytest.mark.parametrize("processes", [2, 3])
@@ -57,6 +69,9 @@ def test_processes_share_the_work_and_agree(tmp_path, processes):
 
     reports = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(processes)]
     assert len({image for report in reports for image in report["seen"]}) == 2 * 4 * 6
+    if sys.platform == "linux":
+        for at_work, at_exit in (report["gloo threads"] for report in reports):
+            assert at_work > at_exit == 0
     for name, key in [("single", "confusion"), ("raters", "ged")]:
         assert len({report[name]["weights"] for report in reports}) == 1
         alone = evaluate(tmp_path / f"run-{name}", tmp_path / name, device="cpu")

@@ -6,10 +6,12 @@
 __all__ = ['pick_device', 'make_accelerator', 'describe_device', 'pick_precision', 'tuned_for_training']
 
 # %% ../../nbs/06_training/05_devices.ipynb #b1801647
+import atexit
 import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -17,11 +19,19 @@ from accelerate import Accelerator, PartialState
 
 from ..basics import InputError
 
+# %% ../../nbs/06_training/05_devices.ipynb #1bd6e5e8
+def _join_cpu_processes() -> None:
+    # Imported any later, this module would hold the group for good, as a default argument.
+    import_module("torch.distributed.nn.functional")
+    atexit.register(PartialState(cpu=True).destroy_process_group)
+
 # %% ../../nbs/06_training/05_devices.ipynb #4b277fcf
 def pick_device(name: str = "auto") -> torch.device:
     """This process's device, or the one that `name` asks for, such as "cpu" or "cuda:1"."""
     # Processes on CPUs find each other only if accelerate is told that CPUs are meant.
     on_cpus = name == "cpu" or not (torch.cuda.is_available() or torch.mps.is_available())
+    if on_cpus and "LOCAL_RANK" in os.environ and not torch.distributed.is_initialized():
+        _join_cpu_processes()
     found = PartialState(cpu=on_cpus and "LOCAL_RANK" in os.environ).device
     kind, _, index = name.partition(":")
     if name == "auto" or name == found.type:

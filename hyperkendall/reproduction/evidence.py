@@ -26,7 +26,9 @@ from .experiments import PRESETS, Preset, experiments
 
 # %% ../../nbs/08_reproduction/04_evidence.ipynb #1d598229
 def signed(value: float, digits: int) -> str:
-    return f"{value:+.{digits}f}".replace("-", "−")
+    """The value with its sign, unless it rounds to zero."""
+    text = f"{value:+.{digits}f}"
+    return text.replace("-", "−") if float(text) else text[1:]
 
 
 class Interval(NamedTuple):

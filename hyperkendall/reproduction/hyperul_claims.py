@@ -115,7 +115,7 @@ def uncertainty_claims(results: Results) -> list[Claim]:
         ("Most wrong pixels are at boundaries", wrong, 50),
     ]:
         evidence = (
-            f"{mean_text(share, 0)}% of them lie on one, and {edge.mean():.0f}% of all pixels do."
+            f"{mean_text(share)}% of them lie on one, and {edge.mean():.0f}% of all pixels do."
         )
         claims.append(Claim(text, judge(interval(share - least)), evidence))
     return claims
@@ -151,14 +151,14 @@ def training_claims(results: Results) -> list[Claim]:
     regions, true = (_pooled(results, f"stages.-1.{name}") for name in ("regions", "true_regions"))
     gap = np.abs(regions - true)
     evidence = (
-        f"An image has {regions[1].mean():.0f} regions with HyperUL, "
-        f"{regions[0].mean():.0f} with the baseline and {true.mean():.0f} in the labels. "
+        f"An image has {regions[1].mean():.1f} regions with HyperUL, "
+        f"{regions[0].mean():.1f} with the baseline and {true.mean():.1f} in the labels. "
         f"The gap to the labels changes by {interval(gap[1] - gap[0]).text()}."
     )
     return [
         *claims,
         Claim(
-            "HyperUL's regions are more coherent and complete",
+            "HyperUL's regions are more coherent and complete, going by their number",
             judge(interval(gap[0] - gap[1])),
             evidence,
         ),

@@ -161,8 +161,10 @@ def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 def resolve(settings: Mapping[str, Any], data: Dataset, found: Survey) -> Config:
     """The full configuration for `settings` on this training data."""
     given = check_settings(settings)
-    model = given.setdefault("model", "kendall-mixture" if max(found.raters) > 1 else "resnet18")
-    recipes = [_suited, _paper] if given.pop("preset", None) == "paper" else [_suited]
+    as_printed = given.pop("preset", None) == "paper"
+    for_one, for_many = ("segformer", "kendall") if as_printed else ("resnet18", "kendall-mixture")
+    model = given.setdefault("model", for_many if max(found.raters) > 1 else for_one)
+    recipes = [_suited, _paper] if as_printed else [_suited]
     merged = merge(*(recipe(model, data, found, given) for recipe in recipes), given)
     merged["model_options"] = complete_options(model, merged.get("model_options", {}))
     if model not in (*LATENTS, "unet"):  # these pad what they predict on, and must train alike

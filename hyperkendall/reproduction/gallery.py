@@ -75,6 +75,7 @@ def _verdicts(title: str, claims: list[Claim], origins: Iterable[str]) -> Table:
     note = (
         f"{'. '.join(origins)}. "
         f"Brackets are 95% intervals, from {len(SEEDS)} seeds unless the row says otherwise. "
+        "They aren't corrected for the number of claims, so a narrow pass may be chance. "
         "★ marks a question of ours that the paper's argument raises."
     )
     return Table(title, rows, [note])

@@ -10,6 +10,7 @@ __all__ = ['hierarchy_claims', 'curvature_claim', 'uncertainty_claims', 'trainin
 import itertools
 import math
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -34,11 +35,13 @@ from .experiments import BEST_T, COMPARED_LOSSES, SWEEPS
 from hyperkendall.reproduction.hyperul_tables import (
     NETWORK_NAMES,
     PRINTED_LOSSES,
+    PRINTED_NETWORKS,
     loss_scores,
     network_pair,
     printed_gain,
     sweep,
 )
+from .street_scores import BOUNDARY_WIDTH
 
 # %% ../../nbs/08_reproduction/11_hyperul_claims.ipynb #8cf719c1
 def hierarchy_claims(results: Results) -> list[Claim]:
@@ -53,7 +56,8 @@ def hierarchy_claims(results: Results) -> list[Claim]:
                 n["mean"] - ours["mean"] > 2 * math.hypot(n["std"], ours["std"])
                 for n in (matched, isotropic)
             ]
-            verdict = REPRODUCED if all(under) else UNDECIDED if under[0] else NOT_REPRODUCED
+            lower = ours["mean"] < matched["mean"]
+            verdict = REPRODUCED if all(under) else UNDECIDED if lower else NOT_REPRODUCED
             evidence = (
                 f"δ is {ours['mean']:.2f} on {DATA_NAMES[data]}, {matched['mean']:.2f} for "
                 f"noise of the same covariance and {isotropic['mean']:.2f} for isotropic noise."
@@ -115,7 +119,8 @@ def uncertainty_claims(results: Results) -> list[Claim]:
         ("Most wrong pixels are at boundaries", wrong, 50),
     ]:
         evidence = (
-            f"{mean_text(share)}% of them lie on one, and {edge.mean():.0f}% of all pixels do."
+            f"{mean_text(share)}% of them lie on one, and {edge.mean():.0f}% of all pixels do. "
+            f"It reaches {BOUNDARY_WIDTH:.1%} of the diagonal's length to each side."
         )
         claims.append(Claim(text, judge(interval(share - least)), evidence))
     return claims
@@ -180,20 +185,17 @@ def network_claims(results: Results) -> list[Claim]:
         Claim(
             "It improves them consistently",
             all_of(verdicts),
-            f"Clearly so in {verdicts.count(REPRODUCED)} of those {len(verdicts)}.",
+            f"Of those {len(verdicts)}, we reproduce {verdicts.count(REPRODUCED)} "
+            f"and can't decide {verdicts.count(UNDECIDED)}.",
         )
     )
 
     before, after = 100 * _pooled(results, "multiscale.miou")
-    claimed = float(
-        np.mean(
-            [
-                printed_gain(data, network, 1)
-                for data in results.preset.streets
-                for network in NETWORK_NAMES
-            ]
-        )
-    )
+    printed = {
+        data: fmean(printed_gain(data, network, 1) for network in NETWORK_NAMES)
+        for data in PRINTED_NETWORKS
+    }
+    claimed = fmean(printed.get(data, min(printed.values())) for data in results.preset.streets)
     evidence = (
         f"{interval(after - before).text()} mIoU points, averaged over the networks. "
         f"Theirs: at least {signed(claimed, 1)}."

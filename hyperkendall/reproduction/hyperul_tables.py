@@ -23,7 +23,7 @@ from hyperkendall.reproduction.evidence import (
     signed,
 )
 from .experiments import BEST_T, COMPARED_LOSSES, NETWORKS, SEEDS, SWEEPS
-from .street_scores import UNCERTAIN_RATIO
+from .street_scores import BOUNDARY_WIDTH, UNCERTAIN_RATIO
 
 # %% ../../nbs/08_reproduction/06_hyperul_tables.ipynb #f01cfaa7
 NETWORK_NAMES = {"segformer": "SegFormer-B0", "stdc": "STDC2", "bisenet": "BiSeNetV2"}
@@ -266,7 +266,8 @@ def pixel_table(results: Results) -> Table:
         [
             f"Baseline → HyperUL, at the end of training. Means over {len(SEEDS)} seeds. AUROC is "
             "for finding wrong pixels. A pixel is uncertain if its radius is in the lowest "
-            f"{UNCERTAIN_RATIO:.0%} of its image's range."
+            f"{UNCERTAIN_RATIO:.0%} of its image's range. A boundary reaches "
+            f"{BOUNDARY_WIDTH:.1%} of the diagonal's length to each side."
         ],
     )
     for data in results.preset.streets:

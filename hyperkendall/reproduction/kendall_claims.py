@@ -55,9 +55,10 @@ def divergence_claims(d: int = 6) -> list[Claim]:
             f"for {len(kq)} pairs.",
         ),
         Claim(
-            "Theorem 2.2 is an upper bound on it",
+            "Theorem 2.2 is an upper bound on the KL divergence",
             NOT_REPRODUCED if under else REPRODUCED,
-            f"As printed, it is under the true value for {under} of those {len(kq)} pairs.",
+            f"As printed, it is under the true value for {under} of {len(kq)} pairs "
+            "of von Mises-Fisher distributions.",
         ),
     ]
 
@@ -93,32 +94,28 @@ def sample_claims(results: Results) -> list[Claim]:
         )
     return claims
 
-# %% ../../nbs/08_reproduction/12_kendall_claims.ipynb #55ff20e1
+# %% ../../nbs/08_reproduction/12_kendall_claims.ipynb #4cb8ad1b
 def code_claims(results: Results) -> list[Claim]:
     def probed(name: str, variant: str = "kendall") -> np.ndarray:
         return lesion_scores(results, variant, f"latent.{name}")
 
     claims = [
         Claim(
-            f"The code ignores a turn of the image by {angle}°",
+            f"The latent code ignores a turn of the image by {angle}° (β = {results.preset.beta})",
             judge(interval(1 - probed(f"moved_by_{angle}"))),
             f"The prior's mean moves by {probed(f'moved_by_{angle}').mean():.1f}°. With plain "
             f"encoders it moves by {probed(f'moved_by_{angle}', 'plain').mean():.1f}°.",
         )
         for angle in (90, 45)
     ]
-    turned, whole = probed("variety_from_rotation"), probed("variety")
-    evidence = (
-        f"Rotating one fixed shape gives masks that differ by {turned.mean():.2f} (1 − "
-        f"IoU). Independent samples differ by {whole.mean():.2f}."
-    )
-    claims.append(
-        Claim(
-            "The code acts as a shape, whatever its rotation",
-            judge(interval(whole / 10 - turned)),
-            evidence,
+    for beta, variant in sorted(by_beta(results, "kendall").items()):
+        turned, whole = probed("variety_from_rotation", variant), probed("variety", variant)
+        evidence = (
+            f"Rotating one fixed shape gives masks that differ by {turned.mean():.2f} (1 − "
+            f"IoU). Independent samples differ by {whole.mean():.2f}."
         )
-    )
+        text = f"The latent code acts as a shape, whatever its rotation (β = {beta})"
+        claims.append(Claim(text, judge(interval(whole / 10 - turned)), evidence))
     gain = interval(
         lesion_scores(results, "plain", "test.ged") - lesion_scores(results, "kendall", "test.ged")
     )

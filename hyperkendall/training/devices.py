@@ -19,12 +19,6 @@ from accelerate import Accelerator, PartialState
 
 from ..basics import InputError
 
-# %% ../../nbs/06_training/05_devices.ipynb #1bd6e5e8
-def _join_cpu_processes() -> None:
-    # Imported any later, this module would hold the group for good, as a default argument.
-    import_module("torch.distributed.nn.functional")
-    atexit.register(PartialState(cpu=True).destroy_process_group)
-
 # %% ../../nbs/06_training/05_devices.ipynb #4b277fcf
 def pick_device(name: str = "auto") -> torch.device:
     """This process's device, or the one that `name` asks for, such as "cpu" or "cuda:1"."""
@@ -58,6 +52,12 @@ def describe_device(device: torch.device) -> str:
         name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
         return f"{name} CPU, {torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)}"
     return device.type
+
+# %% ../../nbs/06_training/05_devices.ipynb #03c2998a
+def _join_cpu_processes() -> None:
+    # Imported any later, this module would hold the group for good, as a default argument.
+    import_module("torch.distributed.nn.functional")
+    atexit.register(PartialState(cpu=True).destroy_process_group)
 
 # %% ../../nbs/06_training/05_devices.ipynb #d541f39a
 def pick_precision(name: str, device: torch.device) -> torch.dtype:

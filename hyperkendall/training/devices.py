@@ -24,9 +24,10 @@ def pick_device(name: str = "auto") -> torch.device:
     """This process's device, or the one that `name` asks for, such as "cpu" or "cuda:1"."""
     # Processes on CPUs find each other only if accelerate is told that CPUs are meant.
     on_cpus = name == "cpu" or not (torch.cuda.is_available() or torch.mps.is_available())
-    if on_cpus and "LOCAL_RANK" in os.environ and not torch.distributed.is_initialized():
+    cpu_processes = on_cpus and "LOCAL_RANK" in os.environ
+    if cpu_processes and not torch.distributed.is_initialized():
         _join_cpu_processes()
-    found = PartialState(cpu=on_cpus and "LOCAL_RANK" in os.environ).device
+    found = PartialState(cpu=cpu_processes).device
     kind, _, index = name.partition(":")
     if name == "auto" or name == found.type:
         return torch.device("cpu") if found.type == "cpu" else found

@@ -26,10 +26,19 @@ def compare_with_plain(path, device, sizes=SIZES):
         target[..., 1] = 255
         results = []
         for each in [path, "plain"]:
-            value = HyperULLoss(variant, reduction=reduction, path=each)(logits, target)
+            value = HyperULLoss(variant, ignore_index=255, reduction=reduction, path=each)(logits, target)
             results.append((value, *torch.autograd.grad(value.square().sum(), logits)))
         for ours, expected in zip(*results, strict=True):
             assert_close(ours, expected, rtol=1e-4, atol=1e-5 * expected.abs().max().item())
+
+
+def compare_on_a_tall_volume(device):
+    """Folded, it has 36,000 rows, and twice the square of that overflows 32 bits."""
+    logits = torch.randn(1, 2, 180, 200, 1, device=device, requires_grad=True)
+    target = logits.argmax(1)
+    values = [HyperULLoss(path=path)(logits, target) for path in ["triton", "plain"]]
+    assert_close(*values)
+    assert_close(*(1e4 * torch.autograd.grad(value, logits)[0] for value in values))
 
 
 def test_the_kernel_equals_the_plain_loss_when_interpreted():
@@ -61,3 +70,4 @@ def test_the_kernel_compiles_for_sm_90(name, logits, labels):
 
 if __name__ == "__main__":
     compare_with_plain("triton", "cpu")
+    compare_on_a_tall_volume("cpu")

@@ -11,7 +11,7 @@ import math
 import torch
 from torch import Tensor
 
-from ..basics import IGNORE, InputError
+from ..basics import InputError
 from .pixels import PixelLoss, PixelTerms
 
 # %% ../../nbs/02_losses/03_baselines.ipynb #92d66a32
@@ -27,7 +27,7 @@ class OhemLoss(PixelLoss):
         threshold: float = 0.7,
         at_least: float = 1 / 16,
         weight: Tensor | None = None,
-        ignore_index: int = IGNORE,
+        ignore_index: int | None = None,
         reduction: str = "mean",
         path: str = "tiled",
     ) -> None:
@@ -36,10 +36,10 @@ class OhemLoss(PixelLoss):
             raise InputError("threshold and at_least must be above 0 and at most 1.")
         self.threshold, self.at_least = threshold, at_least
 
-    def weigh(self, terms: PixelTerms) -> tuple[Tensor, Tensor]:
+    def weigh(self, terms: PixelTerms) -> tuple[Tensor | None, Tensor]:
         losses, valid = terms.cross_entropy.detach(), terms.valid
         # How many are valid is known only on the device, so fetch as many as could be needed.
         hardest = losses.flatten().topk(math.ceil(self.at_least * losses.numel())).values
         rank = torch.ceil(self.at_least * valid.sum()).long().clamp(1, len(hardest)) - 1
         hard = (losses > -math.log(self.threshold)) | (losses >= hardest.gather(0, rank[None]))
-        return terms.cross_entropy, valid & hard
+        return None, valid & hard

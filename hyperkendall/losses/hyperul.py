@@ -9,7 +9,7 @@ __all__ = ['scaled_distance', 'hyperbolic_uncertainty', 'uncertainty_weight', 'w
 import torch
 from torch import Tensor
 
-from ..basics import IGNORE, InputError, check_choice
+from ..basics import InputError, check_choice
 from .pixels import PixelLoss, PixelTerms, upsample
 
 # %% ../../nbs/02_losses/02_hyperul.ipynb #123f4175
@@ -41,12 +41,13 @@ def within(radius: Tensor, valid: Tensor, ratio: float) -> Tensor:
     smallest = -_per_image_max(-radius, valid)
     return valid & (radius - smallest <= ratio * (_per_image_max(radius, valid) - smallest))
 
-# %% ../../nbs/02_losses/02_hyperul.ipynb #0e84ba61
+# %% ../../nbs/02_losses/02_hyperul.ipynb #96123d6f
 class HyperULLoss(PixelLoss):
     """The Hyperbolic Uncertainty Loss, for logits (N, C, *size) and class ids (N, *size).
 
     Logits smaller than the target are upsampled. `t` sets the steepness of the weights, `h_r` the
     share of each image's range of radii that is weighted, and `o_r` the share that is kept.
+    The mean has cross-entropy's scale. `normalise=False` gives the paper's, which is larger.
     """
 
     def __init__(
@@ -56,19 +57,22 @@ class HyperULLoss(PixelLoss):
         h_r: float = 1.0,
         o_r: float = 0.6,
         weight: Tensor | None = None,
-        ignore_index: int = IGNORE,
+        ignore_index: int | None = None,
         reduction: str = "mean",
         path: str = "tiled",
+        normalise: bool = True,
     ) -> None:
         super().__init__(weight, ignore_index, reduction, path)
         check_choice("variant", variant, ("ce", "ohem", "ce-ohem"))
         if not (t > 1 and 0 <= h_r <= 1 and 0 <= o_r <= 1):
             raise InputError(f"Expected t > 1, and h_r and o_r from 0 to 1, got {t}, {h_r}, {o_r}.")
         self.variant, self.t, self.h_r, self.o_r = variant, t, h_r, o_r
+        self.normalise = normalise
 
-    def weigh(self, terms: PixelTerms) -> tuple[Tensor, Tensor]:
-        losses, radius, valid = terms
-        if self.variant != "ohem":
-            weights = uncertainty_weight(scaled_distance(radius, valid), self.t)
-            losses = losses * torch.where(within(radius, valid, self.h_r), weights, 1)
-        return losses, valid if self.variant == "ce" else within(radius, valid, self.o_r)
+    def weigh(self, terms: PixelTerms) -> tuple[Tensor | None, Tensor]:
+        _, radius, valid = terms
+        kept = valid if self.variant == "ce" else within(radius, valid, self.o_r)
+        if self.variant == "ohem":
+            return None, kept
+        weights = uncertainty_weight(scaled_distance(radius, valid), self.t)
+        return torch.where(within(radius, valid, self.h_r), weights, 1), kept

@@ -50,7 +50,7 @@ def forward_kernel(
     CLASSES: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     image, k = tl.program_id(1).to(tl.int64), tl.arange(0, CLASSES)[None, :]
-    pixel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    pixel = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     inside, at = pixel < height * width, image * height * width + pixel
     planes, mask = logits + (image * classes + k) * h * w, inside[:, None] & (k < classes)
     v = _blend(planes, pixel // width, pixel % width, mask, h, w, height, width)
@@ -80,7 +80,7 @@ def backward_kernel(
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, CLASSES: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     image, k = tl.program_id(1).to(tl.int64), tl.arange(0, CLASSES)[None, :]
-    own = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    own = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     first_y = tl.maximum((2 * (own // w) - 1) * height + h, 0) // (2 * h)
     first_x = tl.maximum((2 * (own % w) - 1) * width + w, 0) // (2 * w)
     planes, total = (image * classes + k) * h * w, tl.zeros((BLOCK, CLASSES), tl.float32)

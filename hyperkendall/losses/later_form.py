@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..basics import IGNORE, InputError
+from ..basics import InputError
 from ..geometry.poincare import conformal_factor, dist0, expmap0, mobius_add
 from .hyperul import scaled_distance, uncertainty_weight
 from .pixels import PixelLoss, PixelTerms, plain_terms, upsample
@@ -47,7 +47,7 @@ class SoftmaxHyperULLoss(PixelLoss):
         t: float = 2.718,
         c: float = 0.1,
         weight: Tensor | None = None,
-        ignore_index: int = IGNORE,
+        ignore_index: int | None = None,
         reduction: str = "mean",
     ) -> None:
         super().__init__(weight, ignore_index, reduction)
@@ -63,4 +63,4 @@ class SoftmaxHyperULLoss(PixelLoss):
 
     def weigh(self, terms: PixelTerms) -> tuple[Tensor, Tensor]:
         weights = uncertainty_weight(scaled_distance(terms.radius, terms.valid), self.t) - 1
-        return weights * terms.cross_entropy, terms.valid
+        return weights, terms.valid

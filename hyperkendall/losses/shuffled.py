@@ -24,5 +24,5 @@ def shuffle_valid(values: Tensor, valid: Tensor) -> Tensor:
 class ShuffledHyperULLoss(HyperULLoss):
     """HyperUL, with each image's weights dealt out at random."""
 
-    def weigh(self, terms: PixelTerms) -> tuple[Tensor, Tensor]:
+    def weigh(self, terms: PixelTerms) -> tuple[Tensor | None, Tensor]:
         return super().weigh(terms._replace(radius=shuffle_valid(terms.radius, terms.valid)))

@@ -6,6 +6,7 @@
 __all__ = ['timm_encoder', 'PyramidNet']
 
 # %% ../../nbs/03_models/05_pyramid.ipynb #e9cda9b8
+from functools import partial
 from pathlib import Path
 
 from torch import Tensor, nn
@@ -30,16 +31,15 @@ def timm_encoder(name: str, channels: int, source: str | None = None) -> nn.Modu
     if source is None:
         return timm.create_model(name, features_only=True, in_chans=channels)
     with fetching_weights(source):
-        if Path(source).is_file() and Path(source).suffix != ".safetensors":
-            raise ValueError("it is not a .safetensors file")
-        local = {"file": source} if Path(source).is_file() else None
-        return timm.create_model(
-            name if local else source,
-            True,
-            pretrained_cfg_overlay=local,
-            features_only=True,
-            in_chans=channels,
-        )
+        make = partial(timm.create_model, pretrained=True, features_only=True, in_chans=channels)
+        if Path(source).suffix != ".safetensors":
+            if Path(source).exists():
+                raise ValueError("it is not a .safetensors file")
+            return make(source.removeprefix("timm/"))
+        first, second = (make(name, pretrained_cfg_overlay={"file": source}) for _ in range(2))
+        if not all(map(Tensor.equal, first.parameters(), second.parameters())):
+            raise ValueError(f"they don't cover {name}")
+        return first
 
 # %% ../../nbs/03_models/05_pyramid.ipynb #952d5d95
 class PyramidNet(Segmenter):
@@ -73,4 +73,5 @@ class PyramidNet(Segmenter):
 
     def load_pretrained(self, source: str) -> None:
         trained = timm_encoder(self.name, self.standardise.channels, source)
-        self.encoder.load_state_dict(trained.state_dict())
+        with fetching_weights(source):
+            self.encoder.load_state_dict(trained.state_dict())

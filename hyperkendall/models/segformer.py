@@ -15,8 +15,9 @@ from torch import Tensor
 from hyperkendall.models.segmenter import (
     Heads,
     Segmenter,
-    check_grey_or_colour,
+    adapted,
     fetching_weights,
+    first_layer_width,
     resize,
 )
 
@@ -39,14 +40,13 @@ class SegFormer(Segmenter):
         from transformers import SegformerConfig, SegformerForSemanticSegmentation  # slow to import
 
         super().__init__(in_channels, num_classes)
-        check_grey_or_colour(in_channels)
         config = SegformerConfig()
-        config.num_labels = num_classes
+        config.num_labels, config.num_channels = num_classes, first_layer_width(in_channels)
         network = SegformerForSemanticSegmentation(config)
         self.encoder, self.decoder = network.segformer, network.decode_head
 
     def heads(self, images: Tensor) -> Heads:
-        colour = self.standardise(images).expand(-1, 3, -1, -1)
+        colour = self.standardise(images).expand(-1, first_layer_width(images.shape[1]), -1, -1)
         stages = self.encoder(colour, output_hidden_states=True).hidden_states
         return Heads(_decode(self.decoder, stages))
 
@@ -60,4 +60,4 @@ class SegFormer(Segmenter):
             trained, report = loaded
             if report["missing_keys"]:
                 raise ValueError("they don't cover SegFormer's encoder")
-            self.encoder.load_state_dict(trained.state_dict())
+            self.encoder.load_state_dict(adapted(trained.state_dict(), self.encoder))

@@ -16,10 +16,11 @@ from torch import Tensor, nn
 from hyperkendall.models.segmenter import (
     Heads,
     Segmenter,
-    check_grey_or_colour,
+    adapted,
     class_head,
     conv_block,
     fetching_weights,
+    first_layer_width,
 )
 
 # %% ../../nbs/03_models/03_stdc.ipynb #23d37470
@@ -44,8 +45,11 @@ class DenseBlock(nn.Module):
         return torch.cat(scales, 1)
 
 # %% ../../nbs/03_models/03_stdc.ipynb #0dd113b0
-def _backbone() -> nn.Sequential:
-    layers, channels = nn.Sequential(conv_block(3, 32, stride=2), conv_block(32, 64, stride=2)), 64
+def _backbone(inputs: int = 3) -> nn.Sequential:
+    layers, channels = (
+        nn.Sequential(conv_block(inputs, 32, stride=2), conv_block(32, 64, stride=2)),
+        64,
+    )
     for width, blocks in [(256, 4), (512, 5), (1024, 3)]:
         for index in range(blocks):
             layers.append(DenseBlock(channels, width, halves=index == 0))
@@ -90,8 +94,10 @@ class STDC(Segmenter):
 
     def __init__(self, in_channels: int = 3, num_classes: int = 19) -> None:
         super().__init__(in_channels, num_classes)
-        check_grey_or_colour(in_channels)
-        self.encoder, self.average = _backbone(), conv_block(1024, 128, 1)
+        self.encoder, self.average = (
+            _backbone(first_layer_width(in_channels)),
+            conv_block(1024, 128, 1),
+        )
         self.refine = nn.ModuleList([_refinement(1024), _refinement(512)])
         self.smooth = nn.ModuleList([conv_block(128, 128), conv_block(128, 128)])
         self.fuse, self.head = _fusion(), class_head(256, 256, num_classes)
@@ -99,7 +105,8 @@ class STDC(Segmenter):
         self.detail = class_head(256, 64, 1)
 
     def heads(self, images: Tensor) -> Heads:
-        eighth = self.encoder[:6](self.standardise(images).expand(-1, 3, -1, -1))
+        colour = self.standardise(images).expand(-1, first_layer_width(images.shape[1]), -1, -1)
+        eighth = self.encoder[:6](colour)
         sixteenth = self.encoder[6:11](eighth)
         stages = [self.encoder[11:](sixteenth), sixteenth, eighth]
         contexts = [self.average(stages[0].mean((2, 3), keepdim=True))]
@@ -115,4 +122,5 @@ class STDC(Segmenter):
     def load_pretrained(self, source: str) -> None:
         with fetching_weights(source):
             theirs, names = load_file(source), self.encoder.state_dict()
-            self.encoder.load_state_dict({name: theirs[_authors_name(name)] for name in names})
+            renamed = {name: theirs[_authors_name(name)] for name in names}
+            self.encoder.load_state_dict(adapted(renamed, self.encoder))

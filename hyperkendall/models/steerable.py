@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .kernels import steerable_basis
-from .segmenter import conv_block
+from .segmenter import conv_block, laid_out
 from .unet import halve
 
 # %% ../../nbs/03_models/08_steerable.ipynb #7aee09bf
@@ -82,7 +82,7 @@ class FieldNorm(nn.BatchNorm2d):
     def forward(self, maps: Tensor) -> Tensor:
         if not (self.training and maps.is_cpu and maps.dtype == torch.float32):
             tall = maps.reshape(len(maps), self.num_features, -1, maps.shape[-1])
-            return super().forward(tall).reshape(maps.shape).to(memory_format=torch.channels_last)
+            return laid_out(super().forward(tall).reshape(maps.shape))
         maps, copies = (
             maps.contiguous(memory_format=torch.channels_last),
             maps.shape[1] // self.num_features,
@@ -162,7 +162,7 @@ class Encoder(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         """The last layer's channels, averaged over the image."""
-        maps = maps.to(memory_format=torch.channels_last)
+        maps = laid_out(maps)
         for index, level in enumerate(self.levels):
             maps = level(halve(maps) if 0 < index < len(self.levels) - 1 else maps)
         return maps.mean((2, 3), dtype=self.to_scalars.weight.dtype)

@@ -13,13 +13,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .segmenter import Heads, Segmenter, conv_block, resize
+from .segmenter import Heads, Segmenter, conv_block, laid_out, resize
 
 # %% ../../nbs/03_models/06_unet.ipynb #43f36eed
 def halve(maps: Tensor) -> Tensor:
     """Average-pool to half the size, rounded up, treating all four sides alike."""
     odd = maps.shape[-2] % 2, maps.shape[-1] % 2
-    maps = maps.to(memory_format=torch.channels_last)  # pooling is several times faster so
+    maps = laid_out(maps)  # pooling is several times faster so
     return F.avg_pool2d(maps, (2 + odd[0], 2 + odd[1]), 2, odd, count_include_pad=False)
 
 # %% ../../nbs/03_models/06_unet.ipynb #c28013bc
@@ -40,7 +40,7 @@ class UNetFeatures(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         levels: list[Tensor] = []
-        maps = maps.to(memory_format=torch.channels_last)
+        maps = laid_out(maps)
         for block in self.down:
             levels.append(block(halve(levels[-1]) if levels else maps))
         maps = levels.pop()

@@ -14,7 +14,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from ..basics import check_choice, validated
+from ..basics import IGNORE, check_choice, validated
 from ..losses.baselines import CrossEntropyLoss, OhemLoss
 from ..losses.detail import detail_loss
 from ..losses.hyperul import HyperULLoss
@@ -69,7 +69,7 @@ class Elbo(nn.Module):
     ) -> None:
         super().__init__()
         self.model, self.beta, self.kl, self.ramp = model, beta, kl, ramp
-        self.summed = CrossEntropyLoss(reduction="sum")
+        self.summed = CrossEntropyLoss(ignore_index=IGNORE, reduction="sum")
 
     def forward(self, images: Tensor, target: Tensor, progress: float = 1.0) -> dict[str, Tensor]:
         q, p = self.model.posterior(images, target), self.model.prior(images)
@@ -92,8 +92,20 @@ def build_objective(model: Model, config: Config) -> nn.Module:
         check_choice(
             what,
             key,
-            ("weight", "variant", "t", "h_r", "o_r", "c", "threshold", "at_least", "path"),
+            (
+                "weight",
+                "variant",
+                "t",
+                "h_r",
+                "o_r",
+                "c",
+                "threshold",
+                "at_least",
+                "path",
+                "normalise",
+            ),
         )
     if "weight" in options:
         options["weight"] = torch.tensor(options["weight"], dtype=torch.float32)
-    return Supervised(model, validated(LOSSES[config.loss], options, what), config.compile)
+    loss = validated(LOSSES[config.loss], options | {"ignore_index": IGNORE}, what)
+    return Supervised(model, loss, config.compile)

@@ -45,7 +45,7 @@ def _is_first_process() -> bool:
 def _lines(result: dict[str, Any], indent: str = "") -> list[str]:
     lines, width = [], max(map(len, result), default=0) + 2
     for key, value in result.items():
-        if key in ("errors", "confusion"):
+        if not indent and key in ("errors", "confusion", "warnings"):  # warnings went to stderr
             continue
         if isinstance(value, dict):
             lines += [f"{indent}{key}", *_lines(value, indent + "  ")]
@@ -61,6 +61,18 @@ def _lines(result: dict[str, Any], indent: str = "") -> list[str]:
         else:
             lines.append(f"{indent}{key:{width}}{value}")
     return lines
+
+
+def _abridged(report: dict[str, Any]) -> dict[str, Any]:
+    """A report on data, with only the start of each long table."""
+    from hyperkendall.basics import some
+
+    short = {key: value for key, value in report.items() if key != "suggestion"}
+    for key in ("patterns", "pairs", "groups", "sizes"):
+        rows = list(report[key].items())
+        short[key] = {name: some(v) if isinstance(v, list) else v for name, v in rows[:4]}
+        short[key] |= {"and": f"{len(rows) - 4} more"} if len(rows) > 4 else {}
+    return short
 
 
 def _show(result: dict[str, Any], as_json: bool) -> None:
@@ -102,11 +114,12 @@ def check(
     from hyperkendall.basics import InputError
     from hyperkendall.data.check import check_data
 
-    _show(report := check_data(data, sheet), as_json)
-    if report["problems"]:
-        raise InputError(
-            f"{data} has {len(report['problems'])} problem(s). The first: {report['problems'][0]}"
-        )
+    report = check_data(data, sheet)
+    _show(report if as_json else _abridged(report), as_json)
+    if report["suggestion"] and not as_json:
+        print(f"\nSuggested {Path(data, 'dataset.toml')}:\n\n{report['suggestion']}")
+    if problems := report["problems"]:
+        raise InputError(f"{data} has {len(problems)} problem(s). The first: {problems[0]}")
 
 # %% ../nbs/10_cli.ipynb #dde2e309
 @app.command()
@@ -131,7 +144,9 @@ def train(
     batch_size: int | None = None,
     seed: int | None = None,
     preset: Annotated[str | None, Option(help="paper, for the papers' own recipes.")] = None,
-    pretrained: Annotated[str | None, Option(help="A hub name or a path, for the encoder.")] = None,
+    pretrained: Annotated[
+        str | None, Option(help="A hub name, a file of weights or a run.")
+    ] = None,
     scratch: Annotated[bool, Option("--no-pretrained", help="Start from random weights.")] = False,
     config: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
     device: Device = "auto",
@@ -183,7 +198,7 @@ def evaluate(
 @app.command()
 def predict(
     run: RunName,
-    images: Annotated[list[Path], Argument(help="Image files, or folders of them.")],
+    images: Annotated[list[Path], Argument(help="Image files, or folders to search.")],
     out: Annotated[Path, Option(help="Where the pictures go.")],
     samples: Annotated[int, Option(min=0, max=1000, help="Also write this many samples.")] = 0,
     uncertainty: Annotated[

@@ -28,6 +28,7 @@ def test_check_train_evaluate_predict(lesions, tmp_path):
     options = ["--config", tmp_path / "tiny.toml", "--steps", 150, "--tracker", "tensorboard"]
     trained = hyperkendall("train", lesions, "--out", run, "--json", *options)
     assert strict(trained.stdout)["steps"] == 150
+    assert trained.stderr.startswith("Device: ")
     assert "3 classes" in trained.stderr and "from scratch" in trained.stderr
     assert b"val_miou" in next(run.rglob("events.out.*")).read_bytes()
 
@@ -36,6 +37,20 @@ def test_check_train_evaluate_predict(lesions, tmp_path):
     hyperkendall("predict", run, lesions / "images/case00.png", "--out", tmp_path / "out")
     names = sorted(path.name for path in (tmp_path / "out").iterdir())
     assert names == ["case00_mask.png", "case00_overlay.png", "case00_uncertainty.png"]
+
+
+def test_a_question_comes_with_its_answer_and_json_is_always_json(lesions, tmp_path):
+    save(lesions / "masks/case00.png", np.eye(48, dtype=np.uint8))
+    asked = strict(
+        hyperkendall("data", "check", lesions, "--json", cwd=tmp_path, check=False).stdout
+    )
+    shown = hyperkendall("data", "check", lesions, cwd=tmp_path, check=False)
+    assert shown.returncode == 1 and asked["suggestion"] in shown.stdout
+    assert "masks/{case}.*" in shown.stdout and "case00.png holds 1" in shown.stderr
+
+    (lesions / "dataset.toml").write_text("classes = [")
+    broken = hyperkendall("data", "check", lesions, "--json", cwd=tmp_path, check=False)
+    assert broken.returncode == 1 and strict(broken.stdout).keys() == asked.keys()
 
 
 def test_the_shipped_model_finds_a_bright_spot(tmp_path):

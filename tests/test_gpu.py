@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from test_kernel import SIZES, compare_with_plain
+from test_kernel import SIZES, compare_on_a_tall_volume, compare_with_plain
 from torch.distributions import kl_divergence
 from torch.testing import assert_close
 
@@ -12,10 +12,12 @@ from hyperkendall.data.synthetic import synthetic_lesions, synthetic_streets
 from hyperkendall.geometry.hyperbolicity import gromov_delta
 from hyperkendall.geometry.vmf import VonMisesFisher
 from hyperkendall.models.catalogue import MODELS
+from hyperkendall.models.unet import halve
 from hyperkendall.training.checkpoints import State
 from hyperkendall.training.devices import make_accelerator
 from hyperkendall.training.evaluation import evaluate
-from hyperkendall.training.loop import Stepper, batch_loader, train
+from hyperkendall.training.loader import batch_loader
+from hyperkendall.training.loop import Stepper, train
 from hyperkendall.training.setup import plan_run
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -24,6 +26,18 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 @pytest.mark.parametrize("path", ["tiled", "triton"])
 def test_fast_losses_equal_the_plain_one(path):
     compare_with_plain(path, "cuda", [*SIZES, ((32, 64), (128, 256))])
+
+
+def test_the_kernel_indexes_a_tall_volume():
+    compare_on_a_tall_volume("cuda")
+
+
+def test_padded_pooling_has_the_cpu_s_gradient():
+    """Some builds of torch get it wrong with channels last (pytorch#188344)."""
+    maps = torch.randn(2, 8, 9, 11, requires_grad=True)
+    assert_close(
+        *(torch.autograd.grad(halve(maps.to(d)).square().sum(), maps) for d in ["cuda", "cpu"])
+    )
 
 
 def test_geometry_agrees_with_the_cpu():

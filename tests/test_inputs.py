@@ -7,6 +7,7 @@ import sys
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from conftest import TINY, save, write_lesions
 from PIL import Image
 
@@ -66,7 +67,7 @@ def test_untidy_names_and_litter_change_nothing(lesions):
 
 
 def test_every_problem_is_listed_at_once_and_training_writes_nothing(lesions, tmp_path):
-    (lesions / "masks/case00.png").unlink()
+    save(lesions / "masks/case00.tif", Image.open(lesions / "masks/case06.png"))
     (lesions / "images/case01.png").unlink()
     save(lesions / "masks/case02.png", np.zeros((5, 5), np.uint8))
     for name in ["images/case03.png", "masks/case04.png"]:
@@ -75,7 +76,7 @@ def test_every_problem_is_listed_at_once_and_training_writes_nothing(lesions, tm
 
     problems = check_data(lesions)["problems"]
     assert [sum(f"case0{i}" in problem for problem in problems) for i in range(6)] == [1] * 6
-    with pytest.raises(InputError, match="case00.png has no mask.*lists 1 more"):
+    with pytest.raises(InputError, match="case01.png has no image.*lists 1 more"):
         train(lesions, tmp_path / "run", **TINY)
     assert not (tmp_path / "run").exists()
 
@@ -83,7 +84,7 @@ def test_every_problem_is_listed_at_once_and_training_writes_nothing(lesions, tm
 def test_an_empty_folder_is_named(tmp_path):
     (tmp_path / "images").mkdir()
     (tmp_path / "masks").mkdir()
-    assert "images holds no" in check_data(tmp_path)["problems"][0]
+    assert "holds no files" in check_data(tmp_path)["problems"][0]
 
 
 def test_palettes_that_an_editor_made_are_read_by_colour(lesions):
@@ -94,7 +95,7 @@ def test_palettes_that_an_editor_made_are_read_by_colour(lesions):
     for path in masks:
         red = np.asarray(Image.open(path).convert("RGB")) * np.uint8([1, 0, 0])
         save(path, Image.fromarray(red).quantize())
-    assert "list `colours`" in check_data(lesions)["problems"][0]
+    assert contents(lesions) == clean
     (lesions / "dataset.toml").write_text("colours = [[0, 0, 0], [255, 0, 0]]")
     assert contents(lesions) == clean
 
@@ -140,11 +141,79 @@ def test_one_bad_image_does_not_hold_up_the_rest(lesions, tmp_path):
 
 
 @pytest.mark.parametrize("divisor", [1, 127])
-def test_jpeg_masks_are_blamed_on_jpeg(lesions, divisor):
+def test_jpeg_masks_are_read_only_if_black_and_white(lesions, divisor):
+    clean = contents(lesions)
     for path in list(lesions.glob("masks/*")):
         save(path.with_suffix(".jpg"), np.asarray(Image.open(path)) // divisor)
         path.unlink()
-    assert "JPEG is lossy" in check_data(lesions)["problems"][0]
+    if divisor == 1:
+        assert contents(lesions) == clean
+    else:
+        assert "JPEG is lossy" in check_data(lesions)["problems"][0]
+
+
+def answer(root, question):
+    """Save the suggestion that comes with a `question`."""
+    report = check_data(root)
+    assert question in report["problems"][0]
+    (root / "dataset.toml").write_text(report["suggestion"], "utf-8")
+
+
+@pytest.mark.parametrize("pixels", [1, 9])
+def test_strays_in_one_mask_are_a_question_and_the_object_stays(lesions, pixels):
+    clean, mask = contents(lesions), np.array(Image.open(lesions / "masks/case03.png"))
+    mask[:pixels, :pixels] = 1
+    save(lesions / "masks/case03.png", mask)
+    answer(lesions, "Is 255 the object")
+    assert contents(lesions) == clean
+
+
+@pytest.mark.parametrize("side", [24, 31, 96, 200])
+def test_masks_resized_with_interpolation_are_thresholded(lesions, side):
+    for path in lesions.glob("*/*.png"):
+        save(path, Image.open(path).resize((side, side)))
+    data = open_dataset(lesions)
+    assert not data.problems and len(data.classes) == 2
+    for case in data.cases():
+        grey = np.array(Image.open(lesions / f"masks/{case.name}.png"))
+        assert np.array_equal(case.read()[1][0], grey >= 128)
+
+
+def test_a_mix_of_depths_is_a_question(lesions):
+    for path in sorted(lesions.glob("images/*"))[:2]:
+        save(path, np.uint16(Image.open(path)) * 16)
+    answer(lesions, "images/case00.png, images/case01.png seem")
+    assert {case.read()[0].max() for case in open_dataset(lesions).cases()} == {1}
+
+
+@pytest.mark.parametrize("gap", [-9999, np.nan, np.finfo("f4").min])
+def test_gaps_in_images_are_filled_and_ignored(lesions, gap):
+    for path in list(lesions.glob("images/*")):
+        heights = np.float32(Image.open(path))
+        heights[:6] = gap
+        save(path.with_suffix(".tif"), heights)
+        path.unlink()
+    answer(lesions, "missing data")
+    image, masks = open_dataset(lesions).cases()[0].read()
+    assert image.min() >= 0 and (masks[0, :6] == 255).all() and (masks[0, 6:] < 2).all()
+
+
+@pytest.mark.parametrize("bands", [2, 4, 6])
+def test_an_object_that_is_only_in_the_last_band_is_learned(lesions, tmp_path, bands):
+    rng = np.random.default_rng(0)
+    for path in list(lesions.glob("images/*")):
+        planes = rng.integers(2000, size=(bands, 48, 48), dtype=np.uint16)
+        planes[-1] += np.uint16(Image.open(lesions / "masks" / path.name)) * 16
+        tifffile.imwrite(
+            path.with_suffix(".tif"), planes, photometric="minisblack", planarconfig="separate"
+        )
+        path.unlink()
+    assert check_data(lesions, tmp_path / "sheet.png")["channels"] == bands
+    run = train(lesions, tmp_path / "run", steps=60, learning_rate=0.03, **TINY)
+    assert evaluate(run, lesions)["miou"] > 0.9
+    assert len(predict(run, lesions / "images", tmp_path / "out")) == 3 * 24
+    with pytest.raises(InputError, match=f"the model takes {bands}"):
+        predict(run, save(tmp_path / "grey.tif", planes[-1]), tmp_path / "out")
 
 
 @pytest.mark.parametrize("mask_has_the_tag", [False, True])
@@ -194,25 +263,30 @@ def test_patients_stay_together_and_new_files_move_nobody(tmp_path):
     assert before.items() <= homes().items()
 
 
+def test_patients_are_found_in_names_by_default(tmp_path):
+    for path in list(write_lesions(tmp_path, 60).glob("*/*.png")):
+        path.rename(path.with_stem("P{:04}_s{}".format(*divmod(int(path.stem[4:]), 3))))
+    data = open_dataset(tmp_path)
+    homes = {(case.name[:5], split) for split in data.splits for case in data.cases(split)}
+    assert len(homes) == 20 and len({split for _, split in homes}) == 3
+
+
+def test_an_image_in_two_given_splits_is_named_and_can_be_left_out(tmp_path):
+    write_lesions(tmp_path / "train", 3)
+    write_lesions(tmp_path / "test", 2, first=2)
+    copy = tmp_path / "test/images/case02.png"
+    save(copy.with_suffix(".tif"), Image.open(copy))
+    copy.unlink()
+    answer(tmp_path, "test/images/case02.tif is identical to train/images/case02.png")
+    assert not check_data(tmp_path)["problems"]
+    assert [case.name for case in open_dataset(tmp_path).cases("test")] == ["test/case03"]
+
+
 def test_a_patient_in_two_given_splits_is_reported(tmp_path):
     write_lesions(tmp_path / "train", 2)
     write_lesions(tmp_path / "test", 2, first=2)
     (tmp_path / "dataset.toml").write_text(r"group = '^case\d'")
     assert check_data(tmp_path)["problems"] == ["case0 is in train and in another split."]
-
-
-def test_evaluate_keeps_the_split_of_the_run(lesions, tmp_path, caplog):
-    run = train(lesions, tmp_path / "run", steps=2, **TINY)
-    before = evaluate(run, lesions)
-    (lesions / "dataset.toml").write_text(r"group = '\d+'")
-    assert evaluate(run, lesions)["confusion"] == before["confusion"]
-    assert before["training_images"] == 0 and "training data" not in caplog.text
-
-    name = open_run(run).read("split.json")["train"][0]
-    for kind in ["images", "masks"]:
-        save(tmp_path / f"other/test/{kind}/new.png", Image.open(lesions / f"{kind}/{name}.png"))
-    assert evaluate(run, tmp_path / "other")["training_images"] == 1
-    assert "training data" in caplog.text
 
 
 @pytest.mark.parametrize("model", ["unet", "kendall"])
@@ -245,11 +319,3 @@ def test_hounsfield_units_give_the_same_masks_as_bytes(lesions, tmp_path):
         files = predict(run, root / "images", tmp_path / f"out-{root.name}")
         masks.append(np.array([Image.open(path) for path in files[::3]]))
     assert masks[0].any() and (masks[0] == masks[1]).mean() > 0.995
-
-
-def test_inputs_with_one_name_both_get_outputs(lesions, tmp_path):
-    run = train(lesions, tmp_path / "run", steps=2, **TINY)
-    for folder, side in [("a", 20), ("b", 30)]:
-        save(tmp_path / folder / "x.png", np.zeros((side, side), np.uint8))
-    predict(run, [tmp_path / "a", tmp_path / "b"], tmp_path / "out")
-    assert [Image.open(tmp_path / f"out/{f}/x_mask.png").width for f in "ab"] == [20, 30]

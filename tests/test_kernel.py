@@ -26,7 +26,9 @@ def compare_with_plain(path, device, sizes=SIZES):
         target[..., 1] = 255
         results = []
         for each in [path, "plain"]:
-            value = HyperULLoss(variant, ignore_index=255, reduction=reduction, path=each)(logits, target)
+            value = HyperULLoss(variant, ignore_index=255, reduction=reduction, path=each)(
+                logits, target
+            )
             results.append((value, *torch.autograd.grad(value.square().sum(), logits)))
         for ours, expected in zip(*results, strict=True):
             assert_close(ours, expected, rtol=1e-4, atol=1e-5 * expected.abs().max().item())

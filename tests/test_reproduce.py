@@ -27,9 +27,10 @@ PAPER = [run for run in experiments(PRESETS["paper"]) if run.seed == 0 and run.d
 def test_each_configuration_of_the_paper_preset_takes_a_step(tmp_path, run):
     data = synthetic_lesions((2,)) if run.data == "lidc" else synthetic_streets((2,))
     shrunk = {"steps": 1, "batch_size": 2, "window": (32, 32), "pretrained": False}
-    opened = open_run(train(data, tmp_path, **run.settings | shrunk))
+    opened = open_run(train(data, tmp_path, **run.recipe | shrunk))
     assert opened.config.learning_rate == (1e-4 if run.data == "lidc" else 1.5e-3)
     assert opened.config.loss_options.items() >= run.settings.get("loss_options", {}).items()
+    assert not opened.config.loss_options.get("normalise")
     assert opened.read("metrics.jsonl")[0]["loss"] > 0
     for weights in tmp_path.glob("*.safetensors"):  # gigabytes, over all configurations
         weights.unlink()

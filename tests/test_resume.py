@@ -4,7 +4,9 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,7 +16,11 @@ from safetensors import safe_open
 
 from hyperkendall.basics import InputError
 from hyperkendall.data.batches import Batches
+from hyperkendall.training.checkpoints import State, load_checkpoint
+from hyperkendall.training.evaluation import evaluate
 from hyperkendall.training.loop import train
+from hyperkendall.training.prediction import predict
+from hyperkendall.training.runs import open_run
 
 SETTINGS = {"steps": 60, "batch_size": 2, "average": 0.9, "validations": 3}
 
@@ -32,6 +38,17 @@ def outcome(run):
 
 def snapshot(run):
     return {path.name: (path.stat().st_mtime_ns, path.read_bytes()) for path in run.iterdir()}
+
+
+def stop_at(monkeypatch, last):
+    fetch = Batches.__getitem__
+
+    def fetch_or_stop(self, step):
+        if step == last:
+            raise KeyboardInterrupt
+        return fetch(self, step)
+
+    monkeypatch.setattr(Batches, "__getitem__", fetch_or_stop)
 
 
 def test_killed_and_interrupted_runs_end_bit_for_bit_the_same(tmp_path):
@@ -100,6 +117,38 @@ def test_a_run_that_cannot_take_a_step_does_not_claim_its_folder(lesions, tmp_pa
     with pytest.raises(InputError, match="2 class weights"):
         train(lesions, tmp_path / "run", steps=1, loss_options={"weight": [1, 2, 3]}, **TINY)
     assert saved_step(train(lesions, tmp_path / "run", steps=1, **TINY)) == 1
+
+
+def test_float16_resumes_with_its_gradient_scale(lesions, tmp_path, monkeypatch):
+    settings = {"model": "gaussian", "precision": "float16", "steps": 24, "batch_size": 2}
+    settings |= {"window": (16, 16), "validations": 0, "save_every": 4, "device": "cpu"}
+    straight = train(lesions, tmp_path / "straight", **settings)
+    with monkeypatch.context() as stopping, pytest.raises(KeyboardInterrupt):
+        stop_at(stopping, 21)
+        train(lesions, tmp_path / "run", **settings)
+    assert outcome(train(lesions, tmp_path / "run", **settings)) == outcome(straight)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_resumed_checkpoint_is_not_left_mapped(lesions, tmp_path):
+    run = open_run(train(lesions, tmp_path / "run", steps=1, **TINY))
+    load_checkpoint(state := State(run.build(), run.config), run.folder)
+    assert state.notes.step == 1 and str(run.folder) not in Path("/proc/self/maps").read_text()
+
+
+def test_an_unfinished_run_says_so(lesions, tmp_path, monkeypatch, caplog):
+    stop_at(monkeypatch, 9)
+    with pytest.raises(KeyboardInterrupt):
+        train(lesions, tmp_path / "run", steps=10, **TINY)
+    assert "unfinished" in evaluate(tmp_path / "run", lesions)["warnings"][0]
+    predict(tmp_path / "run", lesions / "images", tmp_path / "out")
+    assert caplog.text.count("is unfinished") == 2
+
+
+def test_a_run_without_its_weights_is_not_finished(lesions, tmp_path):
+    (train(lesions, tmp_path / "run", steps=1, **TINY) / "model.safetensors").unlink()
+    with pytest.raises(InputError, match="model.safetensors is gone"):
+        train(lesions, tmp_path / "run", steps=1, **TINY)
 
 
 def test_two_commands_cannot_share_a_folder(lesions, tmp_path):

@@ -25,19 +25,20 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
 
-from ..basics import InputError, log, seeded, to_json
+from ..basics import InputError, log, seeded, to_json, write_whole
 from ..data.cases import Dataset
 from ..geometry.hyperbolicity import gromov_delta
 from ..geometry.vmf import VonMisesFisher
 from ..losses.hyperul import HyperULLoss
 from ..models.kernels import field_type, import_escnn
 from ..models.probunet import ProbabilisticUNet
+from ..models.segmenter import fast_layout
 from ..models.steerable import Encoder
 from .demo import RECIPES, demo_datasets
 from ..training.checkpoints import State
 from ..training.devices import describe_device, make_accelerator, pick_device
-from ..training.loop import Stepper, batch_loader
-from ..training.runs import write_whole
+from ..training.loader import batch_loader
+from ..training.loop import Stepper
 from ..training.setup import plan_run
 
 # %% ../../nbs/07_papers/07_performance.ipynb #cc55d102
@@ -120,7 +121,9 @@ def _loss_rows(device: torch.device) -> Iterator[Row]:
         logits = torch.randn(
             count, 19, 512 // shrink, 1024 // shrink, device=device, requires_grad=True
         )
-        for path in ["tiled", "triton"][: 1 + (device.type == "cuda")]:
+        for path in ["tiled", "triton"][
+            : 2 if device.type == "cuda" and find_spec("triton") else 1
+        ]:
             ours = _backward(partial(HyperULLoss(path=path), target=target), logits)
             yield Row(f"HyperUL, {name} logits, {path}", against, ours, _backward(usual, logits))
 
@@ -195,7 +198,7 @@ def _step_rows(data: Dataset, device: torch.device) -> Iterator[Row]:
     settings = RECIPES[data.layout] | ({"model": "kendall"} if data.centred else {})
     plan = plan_run(training, Path("a run that is never written"), settings)
     network: Any = plan.run.build()
-    state = State(network.to(device, memory_format=torch.channels_last), plan.run.config)
+    state = State(network.to(device, memory_format=fast_layout(device)), plan.run.config)
     step = Stepper(state, make_accelerator(), device)
     loader = batch_loader(plan.batches, range(10**6), device, None, plan.found)
     if data.centred:

@@ -14,7 +14,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import pandas as pd
 
-from ..basics import log, to_json
+from ..basics import log, to_json, write_whole
 from ..data.cases import Dataset, spread
 from ..data.layouts import open_public
 from ..data.synthetic import synthetic_lesions, synthetic_streets
@@ -29,7 +29,7 @@ from .style import STYLE
 from ..training.devices import pick_device
 from ..training.evaluation import Scorer, blind_sampler, score_samples
 from ..training.loop import train
-from ..training.runs import load_model, open_run, write_whole
+from ..training.runs import load_model, open_run
 
 # %% ../../nbs/07_papers/03_demo.ipynb #bfe48055
 _STREETS = {

@@ -6,27 +6,29 @@
 __all__ = ['image_features', 'pixel_embeddings', 'describe_delta', 'measure_delta']
 
 # %% ../../nbs/07_papers/04_embeddings.ipynb #1c8754dd
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..basics import InputError, progress
 from ..data.cases import Case
-from ..data.files import read_image
+from ..data.files import with_channels
+from ..data.units import read_image
 from ..geometry.hyperbolicity import relative_delta
 from ..models.pyramid import timm_encoder
 from ..models.segmenter import Segmenter, zoomed
 from ..training.devices import pick_device
 from ..training.evaluation import Scorer
-from ..training.prediction import find_images
+from ..training.outputs import find_images
 from ..training.runs import load_model, open_run
 
 # %% ../../nbs/07_papers/04_embeddings.ipynb #764229e7
-def _read(source: Path | Case) -> Tensor:
-    return torch.from_numpy(source.read()[0] if isinstance(source, Case) else read_image(source))
+def _read(source: Path | Case, read: Callable[[Path], np.ndarray] = read_image) -> np.ndarray:
+    return source.read()[0] if isinstance(source, Case) else read(source)
 
 
 @torch.no_grad()
@@ -40,7 +42,7 @@ def image_features(
     )
     features = []
     for path in progress(paths, "Encoding"):
-        image = (_read(path) - mean) / std
+        image = (torch.from_numpy(with_channels(_read(path), 3, path)) - mean) / std
         last = network(zoomed(image[None], 224 / min(image.shape[1:])).to(device))[-1]
         features.append(
             last.mean((1, 2) if getattr(network, "output_fmt", None) == "NHWC" else (2, 3))
@@ -57,7 +59,8 @@ def pixel_embeddings(
         raise InputError("Pixel embeddings need a model with one answer, not a probabilistic one.")
     generator, points = torch.Generator().manual_seed(0), []
     for path in progress(paths, "Encoding"):
-        pixels = scorer.logits(scorer.prepare(_read(path), path)).flatten(1).T
+        image = torch.from_numpy(_read(path, scorer.read))
+        pixels = scorer.logits(scorer.prepare(image, path)).flatten(1).T
         points.append(
             pixels[torch.randperm(len(pixels), generator=generator)[: -(-count // len(paths))]]
         )
@@ -85,7 +88,7 @@ def measure_delta(
     size: int = 1500,
 ) -> dict[str, Any]:
     """2δ / diameter of the images' features, or of `run`'s pixel embeddings, with its baselines."""
-    paths, where = find_images(images), pick_device(device)
+    paths, where = list(find_images(images)), pick_device(device)
     points = (
         pixel_embeddings(paths, run, where)
         if run

@@ -9,9 +9,9 @@ __all__ = ['record_run']
 from pathlib import Path
 from typing import Any
 
-from ..basics import to_json
+from ..basics import to_json, write_whole
 from ..training.evaluation import evaluate
-from ..training.runs import open_run, write_whole
+from ..training.runs import open_run
 
 # %% ../../nbs/07_papers/06_results.ipynb #566f0900
 def record_run(

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..training.config import merge
+from ..training.config import SCALED_LOSSES, merge
 
 # %% ../../nbs/08_reproduction/01_experiments.ipynb #87372664
 Settings = dict[str, Any]
@@ -168,6 +168,12 @@ class Experiment:
     @property
     def name(self) -> str:
         return f"{self.data}-{self.family}-{self.variant}-seed{self.seed}"
+
+    @property
+    def recipe(self) -> Settings:
+        """What to train with: the settings, and HyperUL at the paper's scale."""
+        scaled = self.settings.get("loss") in SCALED_LOSSES
+        return merge({"loss_options": {"normalise": False}} if scaled else {}, self.settings)
 
 
 def _variants(preset: Preset) -> Iterator[tuple[str, str, str, Settings]]:

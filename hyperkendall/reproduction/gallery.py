@@ -15,7 +15,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
-from ..basics import InputError, check_choice, log
+from ..basics import InputError, check_choice, log, write_whole
 from ..papers.style import STYLE
 from . import charts, diagrams, hyperul_tables, kendall_tables, panels
 from .evidence import Claim, Results, Table
@@ -30,7 +30,6 @@ from hyperkendall.reproduction.experiments import (
 )
 from .hyperul_claims import hyperul_claims
 from .kendall_claims import kendall_claims
-from ..training.runs import write_whole
 
 # %% ../../nbs/08_reproduction/13_gallery.ipynb #8ba6091e
 Need = Callable[[Preset], list[str]]

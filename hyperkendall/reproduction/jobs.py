@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..basics import InputError, seeded, to_json
+from ..basics import InputError, seeded, to_json, write_whole
 from ..data.cases import SPLITS, Dataset, refuse, spread
 from ..data.layouts import BUILT_IN, open_public, survey
 from ..data.memory import remembered
@@ -36,7 +36,7 @@ from hyperkendall.reproduction.street_scores import (
 from ..training.devices import pick_device
 from ..training.evaluation import Scorer
 from ..training.loop import train
-from ..training.runs import load_model, open_run, write_whole
+from ..training.runs import load_model, open_run
 
 # %% ../../nbs/08_reproduction/05_jobs.ipynb #76dc4f90
 @cache
@@ -73,7 +73,7 @@ class Workshop:
             self.out / "runs" / self.name / run.name,
             SNAPSHOTS * (run.family == "networks"),
         )
-        train(self.data(run.data), folder, device=self.device, snapshots=snapshots, **run.settings)
+        train(self.data(run.data), folder, device=self.device, snapshots=snapshots, **run.recipe)
         return Scorer(open_run(folder), load_model(folder).to(pick_device(self.device)))
 
     def find(self, data: str, variant: str, seed: int = SEEDS[0]) -> Experiment:

@@ -24,7 +24,7 @@ from ..geometry.kendall import align, from_sphere, shape_distance, to_sphere
 from ..metrics.distribution import pairwise_iou
 from ..metrics.shape import coherence
 from ..models.probunet import ProbabilisticUNet
-from ..models.segmenter import count_parameters
+from ..models.segmenter import count_parameters, fast_layout
 from .experiments import Preset
 from ..training.checkpoints import State
 from ..training.devices import make_accelerator
@@ -105,7 +105,7 @@ def measure_cost(scorer: Scorer, cases: Sequence[Case]) -> dict[str, float]:
     """Weights, and seconds for a training step and for one image's samples."""
     run, device = scorer.run, scorer.model.standardise.mean.device
     fresh: Any = run.build()
-    state = State(fresh.to(device, memory_format=torch.channels_last), run.config)
+    state = State(fresh.to(device, memory_format=fast_layout(device)), run.config)
     batch = Batches(cases, run.data.channels, run.config.augmentation, run.config.batch_size)[0]
     image, step = torch.from_numpy(cases[0].read()[0]), Stepper(state, make_accelerator(), device)
 

@@ -18,10 +18,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from ..basics import InputError, to_json
+from ..basics import InputError, to_json, write_whole
 from ..models.catalogue import Model
 from .config import Config
-from .runs import weights_file, write_whole
+from .runs import weights_file
 
 # %% ../../nbs/06_training/04_checkpoints.ipynb #63c13eb2
 def _permute(
@@ -59,6 +59,7 @@ class Notes:
     kept_score: float | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
     sums: dict[str, float] = field(default_factory=dict)  # of the losses since the last log line
+    scaler: dict[str, Any] = field(default_factory=dict)  # of the gradients, in float16
 
 
 class State:
@@ -106,7 +107,9 @@ def save_checkpoint(state: State, folder: Path) -> None:
 def load_checkpoint(state: State, folder: Path) -> None:
     try:
         with safe_open(folder / "checkpoint.safetensors", "pt") as file:
-            tensors, state.notes = file.get_tensors(), Notes(**json.loads(file.metadata()["notes"]))
+            # Copies, since a tensor that maps the file would keep Windows from replacing it.
+            tensors = {name: tensor.clone() for name, tensor in file.get_tensors().items()}
+            state.notes = Notes(**json.loads(file.metadata()["notes"]))
     except SafetensorError as error:
         raise InputError(
             f"The checkpoint in {folder} is damaged. Delete it to start again."

@@ -9,6 +9,7 @@ __all__ = ['pick_device', 'make_accelerator', 'describe_device', 'pick_precision
 import atexit
 import os
 import platform
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -17,9 +18,20 @@ from typing import Any
 import torch
 from accelerate import Accelerator, PartialState
 
-from ..basics import InputError
+from ..basics import InputError, log
 
 # %% ../../nbs/06_training/05_devices.ipynb #4b277fcf
+def _mention_idle_gpu() -> None:
+    if shutil.which("nvidia-smi") and os.getenv("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        cause = "this torch is a build without CUDA"
+        if torch.version.cuda:
+            cause = f"the driver may be too old for its CUDA {torch.version.cuda}"
+        log.warning(
+            f"This machine has NVIDIA's driver, but torch can't use a GPU: {cause}. "
+            "Running on the CPU. See https://pytorch.org/get-started, or give --device cpu."
+        )
+
+
 def pick_device(name: str = "auto") -> torch.device:
     """This process's device, or the one that `name` asks for, such as "cpu" or "cuda:1"."""
     # Processes on CPUs find each other only if accelerate is told that CPUs are meant.
@@ -30,6 +42,8 @@ def pick_device(name: str = "auto") -> torch.device:
     found = PartialState(cpu=cpu_processes).device
     kind, _, index = name.partition(":")
     if name == "auto" or name == found.type:
+        if name == "auto" and found.type == "cpu":
+            _mention_idle_gpu()
         return torch.device("cpu") if found.type == "cpu" else found
     counts = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}
     if not (index or "0").isdecimal() or int(index or 0) >= counts.get(kind, 0):
@@ -75,9 +89,9 @@ def pick_precision(name: str, device: torch.device) -> torch.dtype:
 def tuned_for_training() -> Iterator[None]:
     """Turn on cuDNN's search and TF32 for a while. Neither affects a CPU."""
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    before = cudnn.benchmark, matmul.allow_tf32
-    cudnn.benchmark = matmul.allow_tf32 = True
+    before = cudnn.benchmark, matmul.fp32_precision  # reading allow_tf32 can raise
+    cudnn.benchmark, matmul.fp32_precision = True, "tf32"
     try:
         yield
     finally:
-        cudnn.benchmark, matmul.allow_tf32 = before
+        cudnn.benchmark, matmul.fp32_precision = before

@@ -1,0 +1,27 @@
+"""`pretrained` gives those weights, or an error."""
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from hyperkendall.basics import InputError
+from hyperkendall.data.synthetic import synthetic_lesions, synthetic_streets
+from hyperkendall.training.loop import train
+from hyperkendall.training.runs import load_model
+
+BRIEF = {"steps": 1, "window": (32, 32), "batch_size": 2, "learning_rate": 1e-12}
+
+
+@pytest.mark.parametrize("model", ["resnet18", "kendall"])
+def test_a_run_starts_from_another(tmp_path, model):
+    data = synthetic_streets((2,))
+    first = train(data, tmp_path / "first", model=model, pretrained=False, **BRIEF)
+    source = str(first / "model.safetensors")
+    second = train(data, tmp_path / "second", model=model, pretrained=source, seed=1, **BRIEF)
+    expected = load_file(source)
+    for name, weight in load_model(second).named_parameters():
+        assert torch.allclose(weight, expected[name], atol=1e-6), name
+
+    for other, settings in [(synthetic_lesions((2,)), {"model": model}), (data, {"model": "unet"})]:
+        with pytest.raises(InputError, match="another model's"):
+            train(other, tmp_path / "third", pretrained=str(first), **settings, **BRIEF)

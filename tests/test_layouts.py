@@ -1,7 +1,7 @@
 """The layouts of public data sets and labelling tools, filled with generated pictures.
 
-Each entry gives the path of a case's image and of its masks. `{p}` is one of six patients, `{i}` one
-of two slices, `{n}` counts all twelve, `{h}` is a hash, and `{s}` is train or test.
+Each entry gives the path of a case's image and of its masks. `{p}` is one of six patients, `{i}`
+one of two slices, `{n}` counts all twelve, `{h}` is a hash, and `{s}` is train or test.
 """
 
 import hashlib

@@ -217,10 +217,11 @@ def _tried(images: str, masks: str, fitting: Callable[[str], dict]) -> View:
     owners = defaultdict(list)
     for name, fields in found.items():
         owners[key(fields)].append(name)
-    owned = ((name, owners.get(key(fields), [])) for name, fields in of_masks.items())
-    pairs = {
-        mask: min(some) for mask, some in owned if len({n.rpartition(".")[0] for n in some}) == 1
+    # One picture in two formats is a problem to report. Two pictures mean a wrong pattern.
+    sole = {
+        k: some[0] for k, some in owners.items() if len({n.rpartition(".")[0] for n in some}) == 1
     }
+    pairs = {mask: sole[k] for mask, fields in of_masks.items() if (k := key(fields)) in sole}
     for field in fields_in([images]):
         values = {fields[field] for fields in found.values()}
         if field.startswith(("folder", "place")) and len(values) == 1 and "{case" in images:
@@ -247,7 +248,7 @@ class _Search:
         self.tried = cache(lambda images, masks: _tried(images, masks, self.fitting))
         self.images, self.masks, self.accepted = set[str](), set[str](), list[View]()
 
-    def candidates(self) -> list[View]:
+    def candidates(self, by_words: bool) -> list[View]:
         found: set[tuple[str, str]] = set()
         for seed in _seeds([n for n in self.names if n not in self.images and n not in self.masks]):
             kinds = defaultdict(list)
@@ -256,7 +257,8 @@ class _Search:
             for other in chain(*(each[:8] for each in kinds.values())):
                 for image, mask in [(seed, other), (other, seed)]:
                     marked, _, backwards = _evidence(mask, image)
-                    if not (backwards or image in self.masks or mask in self.images):
+                    taken = image in self.masks or mask in self.images
+                    if marked == by_words and not (backwards or taken):
                         found.update(p for p in proposals(image, mask) if marked or _sensible(*p))
         views = [self.tried(*each) for each in sorted(found)]
         return sorted((view for view in views if view.pairs), key=_merit, reverse=True)
@@ -297,6 +299,7 @@ def _merit(view: View) -> tuple[int, ...]:
 def find_views(folder: Folder, names: Sequence[str]) -> list[View]:
     """Every pair of patterns that the files `names` bear out, the best first."""
     search, views = _Search(folder, names), list[View]()
-    while found := [view for view in search.candidates() if search.accept(view)]:
-        views += chain(*map(_each_rater, found))
+    for by_words in (True, False):
+        while found := list(filter(search.accept, search.candidates(by_words))):
+            views += chain(*map(_each_rater, found))
     return views

@@ -90,11 +90,13 @@ def find_groups(names: Sequence[str]) -> Found:
     for kind, listed in passed_over[:1]:
         if kind == "folder" and left:
             found.questions.append(
-                f"The folders {listed} could be patients, or kinds of case. May each be divided among the splits?"
+                f"The folders {listed} could be patients, or kinds of case. May each be divided "
+                "among the splits?"
             )
         else:
             found.notes.append(
-                f"Names fall into a few large sets ({listed}), too few to split by. If each is one patient or scene, set `group` in dataset.toml."
+                f"Names fall into a few large sets ({listed}), too few to split by. If each is "
+                "one patient or scene, set `group` in dataset.toml."
             )
     return found
 

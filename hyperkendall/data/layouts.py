@@ -50,7 +50,8 @@ def _nothing_in(folder: Folder) -> str:
         return f"{pickles[0]} is a pickle, which could run code. Convert it to PNG or TIFF files."
     if folder.pictures:
         return (
-            f"Found no image with a mask among the {len(folder.pictures)} picture(s) in {folder.root}, such as "
+            f"Found no image with a mask among the {len(folder.pictures)} picture(s) in "
+            f"{folder.root}, such as "
             f"{some(folder.pictures, 2)}. State the patterns `images` and `masks` in dataset.toml."
         )
     kinds = Counter(suffix_of(name.removesuffix(".gz")) for name in folder.files)
@@ -62,7 +63,7 @@ def _nothing_in(folder: Folder) -> str:
 
 
 def open_dataset(source: str | Path | Dataset, run: Expected | None = None) -> Dataset:
-    """The data set in a folder, or the built-in one of that name. It may be read for a trained `run`."""
+    """The data set in a folder, or the built-in one of that name, perhaps for a trained `run`."""
     if isinstance(source, Dataset):
         return source
     folder = Folder(Path(source))

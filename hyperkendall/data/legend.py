@@ -35,7 +35,7 @@ from hyperkendall.data.labels import (
 
 # %% ../../nbs/04_data/12_legend.ipynb #e47c3dd3
 class Tally(NamedTuple):
-    """One mask's values, with their pixels and interior pixels, and their colours if in a palette."""
+    """One mask's values, with their pixels, interior pixels and any palette's colours."""
 
     path: Path
     values: np.ndarray
@@ -149,7 +149,10 @@ def _instances(seen: Seen, count: int) -> Guess | None:
     ]
     if np.mean(single) < 0.7:
         return None
-    question = f"The masks hold {len(seen.pixels) - 1} values besides 0, mostly one region each. Do they number the objects of one class?"
+    question = (
+        f"The masks hold {len(seen.pixels) - 1} values besides 0, mostly one region each. "
+        "Do they number the objects of one class?"
+    )
     return Guess([0, 1], question * (len(seen.pixels) <= 255), "object")
 
 # %% ../../nbs/04_data/12_legend.ipynb #f7f3eff5
@@ -168,7 +171,8 @@ def _blended(seen: Seen, count: int) -> Guess | None:
     jpegs = [path for path, _ in seen.files if path.suffix.lower() in (".jpg", ".jpeg")]
     if jpegs and max(seen.pixels) < 64:
         raise InputError(
-            f"{jpegs[0]} can't be trusted. JPEG is lossy, and blurs small class ids: save masks as PNG."
+            f"{jpegs[0]} can't be trusted. JPEG is lossy, and blurs small class ids: save masks "
+            "as PNG."
         )
     mains = _main_values(seen)
     rest = sorted(seen.pixels.keys() - set(mains))
@@ -182,7 +186,8 @@ def _blended(seen: Seen, count: int) -> Guess | None:
     if not many and (len(mains) > 2 or max(rest) >= COLOURFUL) and seen.share(*rest) > 1e-3:
         return None
     question = (
-        f"The masks hold {len(rest)} rare or thin values, such as {describe_value(rest[-1])} in {seen.first[rest[-1]]}. "
+        f"The masks hold {len(rest)} rare or thin values, such as {describe_value(rest[-1])} in "
+        f"{seen.first[rest[-1]]}. "
         f"Are they blends of {some([describe_value(value) for value in mains], 12)}?"
     )
     return Guess(mains, question * (len(mains) > 2 or not many), "nearest")
@@ -205,7 +210,8 @@ def _colours(seen: Seen, count: int) -> Guess | None:
     )
     return Guess(
         kept,
-        f"Beside {len(kept)} other colours, the masks hold a little of {listed}. Are such pixels unlabelled?",
+        f"Beside {len(kept)} other colours, the masks hold a little of {listed}. Are such pixels "
+        "unlabelled?",
         ignore=void,
     )
 
@@ -288,7 +294,8 @@ def _guessed(about: Description, seen: Seen) -> tuple[Description, str]:
         listed = some([describe_value(value) for value in guess.values], 12)
         wanted = f"{count} classes" if count else "classes"
         raise InputError(
-            f"The masks hold {listed}, which aren't {wanted}. List `values` or `colours` in dataset.toml."
+            f"The masks hold {listed}, which aren't {wanted}. List `values` or `colours` in "
+            "dataset.toml."
         )
     if about.ignore is not None and not guess.question:  # so 255 isn't what is ignored
         guess.ignore = []

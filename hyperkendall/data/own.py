@@ -131,7 +131,8 @@ def _pairs(reading: Reading) -> list[Pair]:
         )
     if found.unlabelled:
         data.notes.append(
-            f"{len(found.unlabelled)} image(s) have no mask, and are left out: {some(found.unlabelled)}."
+            f"{len(found.unlabelled)} image(s) have no mask, and are left out: "
+            f"{some(found.unlabelled)}."
         )
     channels = {channel for case in found.pairs for channel in case.images}
     data.problems += [
@@ -244,7 +245,7 @@ def _name_classes(data: Dataset, legend: Legend, tallies: Sequence[Tally]) -> No
 
 
 def _settle_labels(reading: Reading, pairs: Sequence[Pair]) -> dict[str, int]:
-    """Sets the data's labels and classes. Returns the class of each kind of file, if they have one."""
+    """Sets the labels and classes. Returns the class of each kind of mask file, if any."""
     data, run, roles = reading.data, reading.run, fields_in(as_list(reading.about.masks))
     tallies = list(
         reading.each(tally, [name for case in pairs for name in case.masks.values()]).values()
@@ -391,7 +392,8 @@ def _check_leaks(reading: Reading, checksums: Mapping[str, str], stated: bool) -
         data.problems += [f"{group} is in train and in another split." for group in shared]
     elif shared:
         data.notes.append(
-            f"{some(shared)} may be patients or scenes, and are in train and in another split. If so, scores will run high."
+            f"{some(shared)} may be patients or scenes, and are in train and in another split. "
+            "If so, scores will run high."
         )
 
 

@@ -240,7 +240,8 @@ def _check_data(scorer: Scorer, data: Dataset, found: Survey, units: bool) -> No
     ids = scorer.run.data.expected.ids_of(data.classes)
     if len(data.classes) != len(classes) or ids not in (None, list(range(len(classes)))):
         raise InputError(
-            f"The run's classes are {', '.join(classes)}, but the data's are {', '.join(data.classes)}."
+            f"The run's classes are {', '.join(classes)}, but the data's are "
+            f"{', '.join(data.classes)}."
         )
     for name, extent in found.extents.items() if units else ():
         try:

@@ -72,7 +72,8 @@ def _leaks(recorded: Recorded, data: Dataset, found: Survey) -> tuple[dict[str, 
         f"{len(copies)} {these} are training data ({some(copies)}), so scores run high."
     ] * bool(copies)
     warnings += [
-        f"{len(related)} {these} leak: their groups ({some(groups)}) are in training too, so scores run high."
+        f"{len(related)} {these} leak: their groups ({some(groups)}) are in training too, so "
+        "scores run high."
     ] * bool(related)
     return {
         "training_images": len(copies),
@@ -94,7 +95,8 @@ def held_out(recorded: Recorded, data: Dataset, split: str) -> HeldOut:
     if everything and (left_out := _among(found, used)):
         found = survey(cases := [case for case in cases if case.name not in set(left_out)])
     said = [
-        f"{len(left_out)} image(s) aren't scored, since the run trained or tuned on them or on their patients: {some(left_out)}."
+        f"{len(left_out)} image(s) aren't scored, since the run trained or tuned on them or on "
+        f"their patients: {some(left_out)}."
     ] * bool(left_out)
     if not cases:
         raise InputError(

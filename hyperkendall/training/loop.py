@@ -241,7 +241,8 @@ def train(
     if plan.run.finished:
         if not weights_file(folder).is_file():
             raise InputError(
-                f"{folder} finished, but its model.safetensors is gone. Put it back, or choose another --out."
+                f"{folder} finished, but its model.safetensors is gone. Put it back, or choose "
+                "another --out."
             )
         log.info(f"{folder} is already finished.")
         return folder

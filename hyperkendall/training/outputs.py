@@ -33,7 +33,7 @@ def _inside(source: Path) -> dict[Path, Path]:
 
 
 def find_images(images: str | Path | Sequence[str | Path]) -> dict[Path, Path]:
-    """The files that `images` names or holds, each with its place in its folder, less its suffix."""
+    """The files that `images` names or holds, each with its relative path, less its suffix."""
     sources = [images] if isinstance(images, str | Path) else images
     listings = {source: _inside(Path(source).absolute()) for source in sources}
     refuse([f"{source} holds no images." for source, found in listings.items() if not found])
@@ -74,7 +74,7 @@ class Outputs:
                 self.there[found[1].casefold()].append(file)
 
     def claim(self, stem: Path, source: str) -> Path:
-        """`stem`, or the next one that holds no other image's outputs. It is left with no samples."""
+        """`stem`, or the next that holds no other image's outputs. Its old samples go."""
         for number in itertools.count(1):
             name = printable(f"{stem}_{number}" if number > 1 else str(stem))
             free = number == 1 or name.casefold() not in self.wanted

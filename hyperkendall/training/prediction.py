@@ -162,7 +162,8 @@ def _warn(scorer: Scorer, outputs: Outputs, classes: set[int]) -> None:
         warnings.append(one_class_warning(scorer.run.data.classes[min(classes)]))
     if renamed := [stem.name for stem in outputs.renamed]:
         warnings.append(
-            f"Other images' outputs were in the way, so {len(renamed)} got a new name: {some(renamed)}."
+            f"Other images' outputs were in the way, so {len(renamed)} got a new name: "
+            f"{some(renamed)}."
         )
     for warning in warnings:
         log.warning(warning)

@@ -153,6 +153,12 @@ LAYOUTS = {
     "a-folder-of-objects": Layout(
         "images/{n}.png", {"masks/{n}/{h}.png": "object", "masks/{n}/x{h}.png": "apart"}, "parts"
     ),
+    "padded": Layout("photos/{n}.jpg", "labels/{n:03}.png"),
+    "glas": Layout("{s}_{n}.bmp", "{s}_{n}_anno.bmp"),
+    "with-model-outputs": Layout(
+        "images/{n}.png", "gt/{n}.png", others={"unet/{n}.png": "again"}, asks=True
+    ),
+    "levir": Layout("A/{n}.png", "label/{n}.png", bands=["B/{n}.png"], asks=True),
     "busi": Layout("{k}/{k} ({n}).png", "{k}/{k} ({n})_mask.png", asks=True),
     "nnunet": Layout(
         "imagesTr/la_{n:03}_0000.png",

@@ -25,8 +25,8 @@ from hyperkendall.data.patterns import (
     SPLIT_WORDS,
     TOKEN,
     fields_in,
+    key_maker,
     matches,
-    name_from,
     split_in,
     word_list,
     words,
@@ -49,13 +49,19 @@ def _fixed(text: str) -> str:
     return re.sub(r"[{}]", "*", text)
 
 
+def _unpadded(token: str) -> str:
+    return token.lstrip("0") or "0"
+
+
 def _align(first: str, second: str, field: Namer, keep: frozenset[str]) -> tuple[str, str]:
     """Two names, with a field for each shared run of tokens, except the words to `keep`."""
     if first == second and not words(first) & keep:
         return (field(first),) * 2
     a, b = ([_fixed(token) for token in TOKEN.findall(name)] for name in (first, second))
-    hidden = [token if token.lower() not in keep else None for token in a]
-    for i, j, size in SequenceMatcher(None, hidden, b, False).get_matching_blocks():
+    hidden = [_unpadded(token) if token.lower() not in keep else None for token in a]
+    for i, j, size in SequenceMatcher(
+        None, hidden, [*map(_unpadded, b)], False
+    ).get_matching_blocks():
         inner = [k for k in range(size) if a[i + k].isalnum() or size in (len(a), len(b))]
         if inner:
             start, end = inner[0], inner[-1] + 1
@@ -173,7 +179,7 @@ def _plausible(view: View, look: Callable[[str], tuple[float, bool]]) -> bool:
 # %% ../../nbs/04_data/10_discovery.ipynb #cf42d4e4
 def _pieces(name: str) -> set[object]:
     parts = name.rpartition(".")[0].split("/")
-    tokens = [token for token in TOKEN.findall(parts[-1]) if token.isalnum()]
+    tokens = [_unpadded(token) for token in TOKEN.findall(parts[-1]) if token.isalnum()]
     numbers = re.findall(r"\d+", "/".join(parts[:-1]))
     return {*parts, *tokens, *pairwise(tokens), *numbers}
 
@@ -210,11 +216,7 @@ def _seeds(names: Sequence[str], count: int = 24) -> list[str]:
 def _tried(images: str, masks: str, fitting: Callable[[str], dict]) -> View:
     shared, of_masks = sorted(fields_in([images]) & fields_in([masks])), fitting(masks)
     found = {name: fields for name, fields in fitting(images).items() if name not in of_masks}
-
-    def key(fields: dict[str, str]) -> str:
-        return name_from({field: fields[field] for field in shared})
-
-    owners = defaultdict(list)
+    key, owners = key_maker(shared, found.values()), defaultdict(list)
     for name, fields in found.items():
         owners[key(fields)].append(name)
     # One picture in two formats is a problem to report. Two pictures mean a wrong pattern.

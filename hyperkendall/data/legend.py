@@ -141,7 +141,10 @@ def _instances(seen: Seen, count: int) -> Guess | None:
         return None
     sizes = {len(values) for _, values in filled}
     counted = np.mean([max(values) == len(values) - 1 for _, values in filled]) > 0.9
-    if not (max(sizes) > 20 or len(seen.pixels) > 255 or counted and len(sizes) > 2):
+    scattered = len(seen.pixels) > max(20, 2 * max(sizes)) and max(seen.pixels) > 3 * len(
+        seen.pixels
+    )
+    if not (max(sizes) > 20 or len(seen.pixels) > 255 or scattered or counted and len(sizes) > 2):
         return None
     fullest = sorted(filled, key=lambda file: -len(file[1]))[: 1 + len(filled) // 2]
     single = [
@@ -156,10 +159,12 @@ def _instances(seen: Seen, count: int) -> Guess | None:
     return Guess([0, 1], question * (len(seen.pixels) <= 255), "object")
 
 # %% ../../nbs/04_data/12_legend.ipynb #f7f3eff5
-def _main_values(seen: Seen) -> list[int]:
-    values = np.array([value for value, _ in seen.pixels.most_common()])
+def _main_values(seen: Seen, jpeg: bool) -> list[int]:
+    values, counts = np.transpose(seen.pixels.most_common())
     colours, distance, mains = colours_of(values), np.full(len(values), np.inf), list[int]()
     solid = np.array([not seen.thin(value) for value in values.tolist()])
+    if jpeg:  # which leaves no colour exactly flat
+        solid |= (values >= COLOURFUL) & (counts > 5e-4 * counts.sum())
     solid[0] = True
     while (free := solid & (distance > 32)).any() or len(mains) < 2:
         mains.append(int(values[index := free.argmax() if free.any() else distance.argmax()]))
@@ -174,14 +179,15 @@ def _blended(seen: Seen, count: int) -> Guess | None:
             f"{jpegs[0]} can't be trusted. JPEG is lossy, and blurs small class ids: save masks "
             "as PNG."
         )
-    mains = _main_values(seen)
+    mains = _main_values(seen, bool(jpegs))
     rest = sorted(seen.pixels.keys() - set(mains))
     if not (rest and len(mains) > 1 and max(mains) >= 64 and (jpegs or max(rest) > 32)):
         return None
     distance, _ = Labels(dict.fromkeys(mains, 0)).nearest(rest)
     inside = sum(seen.interior[value] for value in rest) / sum(seen.pixels[value] for value in rest)
     many = bool(jpegs) or len(rest) >= 6
-    if seen.share(*np.compress(distance > 56, rest).tolist()) > 0.35 or not (jpegs or inside < 0.3):
+    noise = jpegs or inside < 0.3 or mains == [0, 255] and distance.max() < 8
+    if seen.share(*np.compress(distance > 56, rest).tolist()) > 0.35 or not noise:
         return None
     if not many and (len(mains) > 2 or max(rest) >= COLOURFUL) and seen.share(*rest) > 1e-3:
         return None
@@ -200,6 +206,13 @@ def _colours(seen: Seen, count: int) -> Guess | None:
     values = sorted(seen.pixels)
     if values[-1] < COLOURFUL:
         return None
+    if (
+        values[:2] == [0, 255]
+        and len(values) == 3 != count
+        and all(len({*v} - {0}) < 2 for _, v in seen.files)
+    ):
+        marks = f"{seen.first[255]} marks in white, and {seen.first[values[2]]} in colour."
+        return Guess([0, 1], f"{marks} Do both mark the object?", "object")
     several = sum(value >= COLOURFUL for value in values) >= 2
     void = [v for v in values if v == _CREAM or several and v < COLOURFUL and seen.share(v) < 0.03]
     kept = [value for value in values if value not in void]
@@ -220,13 +233,13 @@ def _about_255(seen: Seen, ids: list[int]) -> Guess:
     marks = [value for value in seen.pixels if value not in (0, 255)]
     together = [not set(marks).isdisjoint(values) for _, values in seen.files if 255 in values]
     common = seen.share(*marks) >= seen.share(255) and (any(together) or max(ids) > 1)
-    if not marks or common or np.mean(together) >= 0.5 and not seen.thin(*marks):
+    if not marks or common or np.mean(together) > 0.5 and not seen.thin(*marks):
         return Guess(ids, ignore=[255])
     found = f"{seen.first[255]} holds 255, and {seen.first[marks[0]]} holds {some(sorted(marks))}."
     if marks == [1] and not any(together):
         return Guess([0, 1], f"{found} Do both mark the object?", "object")
     ratio = seen.share(*marks) / seen.share(255)
-    if ratio < (0.2 if seen.thin(*marks) or np.mean(together) < 0.5 else 0.02):
+    if ratio < (0.2 if seen.thin(*marks) or np.mean(together) <= 0.5 else 0.02):
         return Guess([0, 255], f"{found} Is 255 the object, and the rest strays?", "nearest")
     return Guess(ids, f"{found} Does 255 mean unlabelled?", ignore=[255])
 
@@ -330,14 +343,21 @@ class Legend:
     questions: list[str]
 
 
+def _deep_void(seen: Seen) -> list[int]:
+    """65535, if it lies beside class ids."""
+    ids = seen.pixels.keys() - {0, 65535}
+    beside = any(65535 in values and not ids.isdisjoint(values) for _, values in seen.files)
+    return [65535] if beside and max(ids) < 255 and not seen.thin(*ids) else []
+
+
 def find_legend(tallies: Sequence[Tally], about: Description) -> Legend:
     """Fill in what `about` leaves open about the masks' values."""
     by_colour = bool(about.colours and not about.values) or palettes_mean_colours(tallies)
     seen, question = gather(tallies, by_colour, about.ignored()), ""
     if not stated_values(about, seen):
-        negative = [value for value in seen.pixels if value < 0]
-        if negative and len(seen.pixels) - len(negative) > 1:
-            seen = gather(tallies, by_colour, (about := ignoring(about, negative)).ignored())
+        gaps = [value for value in seen.pixels if value < 0] + _deep_void(seen)
+        if gaps and len(seen.pixels) - len(gaps) > 1:
+            seen = gather(tallies, by_colour, (about := ignoring(about, gaps)).ignored())
         about, question = _guessed(about, seen)
     labels = labels_from(about, seen)
     unknown = [value for value in seen.pixels if value not in labels.table]

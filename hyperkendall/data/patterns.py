@@ -4,14 +4,14 @@
 
 # %% auto #0
 __all__ = ['TOKEN', 'SPLIT_WORDS', 'ROLES', 'FIELD', 'Fields', 'word_list', 'words', 'split_in', 'matches', 'fields_in',
-           'name_from', 'Pair', 'Pairing', 'pair']
+           'name_from', 'key_maker', 'Pair', 'Pairing', 'pair']
 
 # %% ../../nbs/04_data/06_patterns.ipynb #e7b79eee
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ..basics import InputError
 from .files import SUFFIXES, printable, suffix_of
@@ -91,6 +91,20 @@ def name_from(fields: Mapping[str, str]) -> str:
     return "/".join(filter(None, parts))
 
 
+def key_maker(shared: Sequence[str], images: Iterable[Fields]) -> Callable[[Fields], str]:
+    """What an image shares with its masks. Leading zeros count only if images differ by them."""
+
+    def exact(fields: Fields) -> str:
+        return name_from({key: fields[key] for key in shared if key in fields})
+
+    unpadded, keys = partial(re.compile(r"(?<!\d)0+(?=\d)").sub, ""), set(map(exact, images))
+    return (
+        (lambda fields: unpadded(exact(fields)))
+        if len(set(map(unpadded, keys))) == len(keys)
+        else exact
+    )
+
+
 @dataclass
 class Pair:
     """One case's files, by channel and by rater, class or part. The key is "" if there is none."""
@@ -119,16 +133,18 @@ def pair(names: Sequence[str], images: Sequence[str], masks: Sequence[str]) -> P
     """Sort the files `names` into cases, by patterns for their `images` and `masks`."""
     shared = sorted(fields_in(images) & fields_in(masks) - set(ROLES))
     of_masks, problems = matches(masks, names), []
+    of_images = matches(images, [name for name in names if name not in of_masks])
+    key_of = key_maker(shared, of_images.values())
     cases: dict[str, Pair] = defaultdict(lambda: Pair({}))
 
     def put(name: str, fields: Fields, kind: str) -> None:
-        case = cases[name_from({key: fields[key] for key in shared if key in fields})]
+        case = cases[key_of(fields)]
         slot = next((fields[role] for role in ROLES if role in fields), "")
         if (there := getattr(case, kind).setdefault(slot, name)) != name:
             problems.append(f"{there} and {name} are both {kind} of one case.")
         case.fields |= {key: value for key, value in fields.items() if key not in case.fields}
 
-    for name, fields in matches(images, [name for name in names if name not in of_masks]).items():
+    for name, fields in of_images.items():
         put(name, fields, "images")
     for name, fields in of_masks.items():
         put(name, fields, "masks")

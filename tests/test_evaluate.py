@@ -35,6 +35,23 @@ def test_a_second_folder_is_scored_whole_even_with_the_same_names(run, lesions, 
     assert scores["images"] == 31 and "trainx, valx" in scores["warnings"][0]
 
 
+def test_new_pictures_in_the_run_s_own_folder_are_scored_under_any_name(run, lesions, tmp_path):
+    split, fresh = open_run(run).read("split.json"), write_lesions(tmp_path / "fresh", 2, first=50)
+    for kind in ["images", "masks"]:
+        shutil.copy(lesions / f"{kind}/{split['val'][0]}.png", lesions / f"{kind}/copy.png")
+        shutil.copy(fresh / f"{kind}/case50.png", lesions / f"{kind}/{split['train'][0]}.png")
+        shutil.copy(fresh / f"{kind}/case51.png", lesions / kind)
+    scores = evaluate(run, lesions)
+    assert scores["images"] == len(split["test"]) + 2 and "copy" in scores["warnings"][0]
+
+
+def test_the_run_s_own_folder_saved_as_jpeg_is_suspected(run, lesions):
+    for path in list(lesions.glob("images/*")):
+        save(path.with_suffix(".jpg"), Image.open(path))
+        path.unlink()
+    assert "saved anew" in evaluate(run, lesions)["warnings"][0]
+
+
 def test_the_run_keeps_its_split_and_a_later_group_names_the_leak(run, lesions, caplog):
     before = evaluate(run, lesions)
     assert (

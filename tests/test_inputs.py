@@ -182,7 +182,7 @@ def test_masks_resized_with_interpolation_are_thresholded(lesions, side):
 def test_a_mix_of_depths_is_a_question(lesions):
     for path in sorted(lesions.glob("images/*"))[:2]:
         save(path, np.uint16(Image.open(path)) * 16)
-    answer(lesions, "images/case00.png, images/case01.png seem")
+    answer(lesions, ": images/case00.png, images/case01.png. Should")
     assert {case.read()[0].max() for case in open_dataset(lesions).cases()} == {1}
 
 

@@ -66,9 +66,8 @@ def _format_1(run: Expected, about: Description, seen: Seen) -> Labels:
 
 def _unknown(labels: Labels, seen: Seen) -> list[int]:
     unknown = [value for value in seen.pixels if value not in labels.table]
-    if labels.others == "nearest" and unknown and seen.pixels.keys() != {0, 1}:
-        far = labels.nearest(unknown)[0] > 56
-        return [v for v, is_far in zip(unknown, far, strict=True) if is_far and not seen.thin(v)]
+    if labels.others == "nearest":  # which is for blends, and not for regions of another value
+        return [value for value in unknown if seen.interior[value] > 0.3 * seen.pixels[value]]
     return [] if labels.others == "object" else unknown
 
 # %% ../../nbs/04_data/14_expected.ipynb #b63e1aec
@@ -89,7 +88,9 @@ def _own_table(run: Expected, about: Description, tallies: Sequence[Tally]) -> L
     doubtful = known.get(1) == 1 and 255 not in known and legend.seen.pixels.keys() <= {0, 255}
     binary = len(run.classes) == 2 and max(table) < COLOURFUL and not doubtful
     stated = bool(stated_values(about, legend.seen))
-    fits = legend.about.count() == len(run.classes) and agree and (stated or binary)
+    fits = legend.about.count() == len(run.classes) and bool(
+        about.values or agree and (stated or binary)
+    )
     return legend.labels if fits else None
 
 
@@ -103,7 +104,11 @@ def labels_for(run: Expected, about: Description, tallies: Sequence[Tally]) -> L
     tables = [(stored, by_colour if max(stored.table) >= COLOURFUL else seen)]
     if max(by_colour.pixels, default=0) >= COLOURFUL:
         tables.insert(0, (Labels(colours), by_colour))
-    for labels, held in tables if ids in (None, list(range(len(about.classes)))) else ():
+    # Many values with no names, in another order, say no more than colours in another order do.
+    reordered = not ids and len(about.values) > 2 and stored.table.keys() >= set(about.values)
+    differs = any(stored.table.get(value) != index for index, value in enumerate(about.values))
+    overruled = differs and not reordered or ids not in (None, list(range(len(about.classes))))
+    for labels, held in () if overruled else tables:
         if not _unknown(labels, held):
             return replace(labels, table=labels.table | ignored, by_colour=held.by_colour)
     if own := _own_table(run, about, tallies):

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from ..basics import IGNORE, InputError, progress, some
-from .cases import Case, Dataset, checksum
+from .cases import Case, Dataset, checksum, image_checksum
 from .description import read_description
 from .expected import Expected
 from .files import PICKLES, Folder, is_grey, printable, suffix_of
@@ -138,14 +138,12 @@ def survey(cases: Sequence[Case]) -> Survey:
         except InputError as error:
             found.problems.append(str(error))
             continue
-        grey = is_grey(image)
-        found.bands.setdefault(1 if grey and len(image) == 3 else len(image), case.name)
-        image = image[:1] if grey else image
+        found.bands.setdefault(1 if len(image) == 3 and is_grey(image) else len(image), case.name)
         found.extents[case.name] = case.extent or _extent(image)
         found.sizes[image.shape[1:]] += 1
         found.raters[len(masks)] += 1
         found.pixels += np.bincount(masks.ravel(), minlength=256)
-        found.checksums[case.name] = checksum(image)
+        found.checksums[case.name] = image_checksum(image)
         found.fingerprint = checksum(
             np.array([found.fingerprint, found.checksums[case.name]]), masks
         )

@@ -165,13 +165,14 @@ def read_own(folder: Folder, about: Description, run: Expected | None = None) ->
         read = Files(
             paths[0], paths[1], data.labels, data.scaling, [paint[k] for k in each.masks if paint]
         )
-        extent, _ = looks.get(each.image, (None, ""))
+        extent, digest = looks.get(each.image, (None, ""))
         cases.append(
             read.case(
                 each.name,
                 groups[each.name],
                 files={"images": images, "masks": each.masks},
                 extent=extent,
+                checksum=digest if len(images) == 1 else "",
             )
         )
         if digest := "".join(looks[name][1] for name in images.values() if name in looks):

@@ -6,6 +6,7 @@
 __all__ = ['T', 'Reading', 'find_pairs', 'exif_problems', 'settle_units', 'settle_labels']
 
 # %% ../../nbs/04_data/15_reading.ipynb #a519d6f5
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -18,14 +19,14 @@ from PIL import ExifTags, Image
 from ..basics import IGNORE, InputError, some
 from hyperkendall.data.cases import (
     Dataset,
-    checksum,
     default_colours,
+    image_checksum,
     spread,
 )
 from .description import Description, as_list, class_hint
 from .discovery import find_views
 from .expected import Expected, labels_for
-from .files import PREDICTION, Folder, is_grey
+from .files import PREDICTION, Folder
 from .labels import Labels, colours_of, describe_value
 from .legend import Legend, Tally, find_legend, gather, palette_used, tally
 from .patterns import Pair, fields_in, matches, pair
@@ -159,10 +160,9 @@ def _look(reading: Reading, names: Sequence[str]) -> dict[str, tuple[Extent, str
 
     def look(path: Path) -> tuple[Extent, str]:
         extent = Extent.of(pixels := scaling.pixels(path)[0])
-        pixels = pixels[:1] if is_grey(pixels) else pixels
-        if pixels.dtype == "uint16" and not (pixels % 257).any():  # 8 bits, widened
-            pixels = pixels.astype("uint8")
-        return extent, checksum(pixels) if extent.peak else ""
+        if not (extent.peak and math.isfinite(extent.peak)):
+            return extent, ""
+        return extent, image_checksum(scaling.floats(pixels, path))
 
     reading.data.scaling = scaling
     return reading.each(look, names)
@@ -179,18 +179,17 @@ def settle_units(reading: Reading, pairs: Sequence[Pair]) -> dict[str, tuple[Ext
     if marked and reading.about.no_data is None and reading.about.scaling != "type":
         marker = next(iter(marked.values()))
         reading.questions.append(
-            f"{some(marked, 20)} hold(s) {marker:.6g}. Does that mark missing data?"
+            f"{len(marked)} image(s) hold {marker:.6g}: {some(marked, 50)}. "
+            "Does it mark missing data?"
         )
         reading.about = reading.about.having(no_data=float(marker))
         looks = _look(reading, names)
     odd = odd_ones({case.image: looks[case.image][0] for case in pairs if case.image in looks})
     if odd and not reading.about.scaling:
-        usual = next(
-            looks[case.image][0] for case in pairs if case.image in looks.keys() - set(odd)
-        )
+        others = {case.image for case in pairs} & looks.keys() - set(odd)
         reading.questions.append(
-            f"{some(odd, 20)} seem(s) to be in other units than the rest, with {looks[odd[0]][0]} "
-            f"against {usual}. Should each image be scaled by its own range?"
+            f"{len(odd)} image(s) seem to be in other units, with {looks[odd[0]][0]} against "
+            f"{looks[min(others)][0]}: {some(odd, 50)}. Should each be scaled by its own range?"
         )
         reading.about = reading.about.having(scaling="min-max")
         reading.data.scaling = replace(reading.data.scaling, min_max=True)
@@ -282,7 +281,7 @@ def _explain(data: Dataset, tallies: Sequence[Tally]) -> None:
         if value in present
     }
     white = sum(count for value, count in present.items() if meaning.get(value) == 1)
-    if len(data.classes) == 2 and white > 0.7 * present.total():
+    if len(data.classes) == 2 and meaning.get(0) == 0 and white > 0.7 * present.total():
         data.notes.append(
             f"{data.classes[1]} covers {white / present.total():.0%} of the masks. If the "
             "object is black on white, put `values = [255, 0]` in dataset.toml."

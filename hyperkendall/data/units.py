@@ -98,7 +98,8 @@ class Extent(NamedTuple):
         low = self.low * full_scale(self.stored)
         if not math.isfinite(low) or low < -1e30:
             return low
-        return round(low) if round(low) in (-9999, -99999, -32767, -32768) else None
+        marks = [-9999, -99999, -32767, -32768] + [-999] * (self.stored[0] == "f" and self.high < 9)
+        return round(low) if round(low) in marks else None
 
     def __str__(self) -> str:
         low, high = (value * full_scale(self.stored) for value in (self.low, self.high))
@@ -114,13 +115,15 @@ class Units:
     high: float
     dimmest: float
     typical: float
+    all_negative: bool = False  # whether each image goes well below zero
 
     @classmethod
     def of(cls, extents: Collection[Extent]) -> Self:
         stored, lows, highs = zip(*extents, strict=True)
         peaks = [extent.peak for extent in extents if extent.peak] or [0]
         types = tuple(name for name, _ in Counter(stored).most_common())
-        return cls(types, min(lows), max(highs), min(peaks), float(np.median(peaks)))
+        negative = all(each.low < -0.1 * each.peak for each in extents if each.peak)
+        return cls(types, min(lows), max(highs), min(peaks), float(np.median(peaks)), negative)
 
     def fit(self, file: Extent) -> bool:
         if not file.peak:
@@ -132,15 +135,19 @@ class Units:
             to_one = min(self.low, file.low) > -0.1 and max(self.high, file.high) < 1.1
             bright = file.stored == "uint8" or file.peak > self.typical / 3
             return to_one and bright and not signed and file.high < 2 * self.high
+        if file.low >= 0 if self.all_negative else self.low >= 0 and file.low < -0.1 * file.peak:
+            return False
         margin = 2 * (self.high - self.low)
-        bright = file.peak > self.dimmest / 4 or (file.stored == "uint8" and self.typical < 1.1)
+        bright = file.peak > self.dimmest / 3 or (file.stored == "uint8" and self.typical < 1.1)
         return bright and self.low - margin <= file.low and file.high <= self.high + margin
 
     def check(self, file: Extent, name: object) -> None:
         """Refuse a file that seems to be in other units."""
         if not self.fit(file):
             usual = f"reach about {self.typical:.3g} once integers are scaled to 1"
-            if self.types:
+            if not self.typical:
+                usual = "have no gaps"
+            elif self.types:
                 usual = f"hold {Extent(self.types[0], self.low, self.high)}"
             raise InputError(
                 f"{name} holds {file}, but the training images {usual}. "

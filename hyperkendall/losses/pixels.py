@@ -57,22 +57,33 @@ def soft_cross_entropy(logits: Tensor, probabilities: Tensor, weight: Tensor | N
     return F.cross_entropy(logits, probabilities.to(logits), weight, reduction="none")
 
 # %% ../../nbs/02_losses/01_pixels.ipynb #f302ebbd
+def _checked(probabilities: Tensor) -> Tensor:
+    totals = probabilities.float().sum(1)
+    if (probabilities < 0).any() or ((totals - 1).abs() > 0.02).any():
+        raise InputError(
+            "The target is shaped like the logits, but isn't probabilities that sum to 1 along "
+            "axis 1. For one logit, give the logits an axis for it: logits[:, None]."
+        )
+    return probabilities
+
+
 def standard_form(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
     """Logits for two or more classes, integer class ids, and any class probabilities."""
     probabilities = None
     if target.ndim == logits.ndim > 2 and target.shape[1] == 1:
         target = target[:, 0]
     elif target.ndim == logits.ndim > 2 and target.shape[1] == logits.shape[1]:
-        probabilities, target = target, target.max(1).indices
+        probabilities, target = _checked(target), target.max(1).indices
     check_shapes(logits, target)
     if one_logit := logits.shape[1] == 1:
         logits = torch.cat([torch.zeros_like(logits), logits], 1)
     if target.is_floating_point() and (target != target.round()).any():
         if not (one_logit and target.min() >= 0 and target.max() <= 1):
-            raise InputError("The target holds fractions, but isn't shaped like the logits.")
+            raise InputError(
+                "The target holds fractions, but is neither class ids nor probabilities."
+            )
         probabilities, target = torch.stack([1 - target, target], 1), target.round()
-    whole = target.is_floating_point() or target.dtype == torch.bool
-    return logits, target.long() if whole else target, probabilities
+    return logits, target if target.dtype == torch.uint8 else target.long(), probabilities
 
 # %% ../../nbs/02_losses/01_pixels.ipynb #a1d23478
 class PixelLoss(nn.Module):

@@ -18,6 +18,7 @@ from hyperkendall.models.segmenter import (
     class_head,
     conv_block,
     fetching_weights,
+    laid_out,
     resize,
 )
 
@@ -63,7 +64,7 @@ class PyramidNet(Segmenter):
     def heads(self, images: Tensor) -> Heads:
         stages = self.encoder(self.standardise(images))[::-1]
         if getattr(self.encoder, "output_fmt", None) == "NHWC":
-            stages = [stage.movedim(-1, 1) for stage in stages]
+            stages = [laid_out(stage.movedim(-1, 1)) for stage in stages]
         maps, *finer = (
             lateral(stage) for lateral, stage in zip(self.lateral, stages, strict=False)
         )

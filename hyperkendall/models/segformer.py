@@ -7,6 +7,8 @@ __all__ = ['SegFormer']
 
 # %% ../../nbs/03_models/02_segformer.ipynb #2bf2ec99
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 from typing import Any
 
 import torch.nn.functional as F
@@ -18,6 +20,7 @@ from hyperkendall.models.segmenter import (
     adapted,
     fetching_weights,
     first_layer_width,
+    laid_out,
     resize,
 )
 
@@ -28,7 +31,9 @@ def _decode(decoder: Any, stages: Sequence[Tensor]) -> Tensor:
     for stage, widen, mix in zip(stages, decoder.linear_projections, mixers, strict=True):
         mixed = F.linear(stage.movedim(1, -1), mix @ widen.proj.weight, mix @ widen.proj.bias)
         parts.append(resize(mixed.movedim(-1, 1), stages[0].shape[-2:]))
-    return decoder.classifier(decoder.dropout(decoder.batch_norm(sum(parts)).relu()))
+    return decoder.classifier(
+        decoder.dropout(decoder.batch_norm(laid_out(reduce(add, parts))).relu())
+    )
 
 # %% ../../nbs/03_models/02_segformer.ipynb #58dfa5a7
 class SegFormer(Segmenter):

@@ -117,7 +117,7 @@ def _hyperul_section(
                 {c: c for c in data.classes},
                 ".1%",
             ),
-            "HyperUL's weights exceed 1, so its loss is larger. Compare the validation scores.",
+            "The two losses weigh pixels differently, so compare the validation scores.",
             training_curves({label: scorer.run for label, scorer in scorers.items()}, curves),
             "Evenly spaced test images. In the last two columns, yellow is uncertain. The radius "
             "is the paper's measure. A good map looks like the mistakes.",

@@ -20,7 +20,7 @@ from accelerate import PartialState
 from accelerate.utils import gather_object
 from torch import Tensor
 
-from ..basics import InputError, log, progress, seeded
+from ..basics import InputError, log, progress, seeded, some
 from ..data.cases import Arrays, Case, Dataset, refuse, spread
 from ..data.files import with_channels
 from ..data.layouts import Survey, open_dataset
@@ -168,7 +168,9 @@ class Scorer:
         data, scale = self.run.data, self.model.standardise
         usual = 0 if data.scaling.min_max else float((scale.mean.abs() + scale.std).mean())
         units = None if data.scaling.min_max else data.units
-        (units or Units((), -math.inf, math.inf, usual, usual)).check(extent, name)
+        from_zero = not data.scaling.min_max and scale.mean.mean() > 0.1 and usual < 1
+        low = 0 if from_zero else -math.inf
+        (units or Units((), low, math.inf, usual, usual)).check(extent, name)
 
     def read(self, path: Path) -> np.ndarray:
         """An image file, scaled as the run's training images were."""
@@ -284,6 +286,11 @@ def evaluate(
         cases = [replace(case, read=partial(_stretched, case, opened)) for case in cases]
     scores = scorer.score(cases, max(chosen.found.raters), seed, together=True)
     warnings = [*dataset.notes, *unfinished_warning(opened), *chosen.warnings]
+    if opened.format == 1 and dataset.layout == opened.data.layout == "own" and not chosen.at_home:
+        read_as = some(
+            [f"{value} as {label}" for value, label in dataset.reading["values"].items()], 12
+        )
+        warnings.append(f"This run didn't record its labels. We read {read_as}.")
     warnings += _one_class(scores, opened.data.classes)
     for warning in warnings if PartialState().is_main_process else ():
         log.warning(warning)

@@ -31,9 +31,24 @@ def _groups(data: Dataset, names: Sequence[str]) -> set[str | None]:
 def _at_home(recorded: Recorded, data: Dataset, split: str) -> tuple[list[Case], list[str]]:
     homes = {case.name: name for name in SPLITS for case in data.cases(name)}
     known, related = {case: name for name in SPLITS for case in recorded[name]}, []
+    keys = {"train": "training_checksums", "val": "validation_checksums"}
+    pixels = {name: set(recorded[key]) for name, key in keys.items() if key in recorded}
+    for case in data.cases():  # a new picture may have taken an old name
+        if case.checksum and case.checksum not in pixels.get(
+            known.get(case.name, ""), [case.checksum]
+        ):
+            del known[case.name]
     if data.hashed and split == "test":
         used = _groups(data, [*recorded["train"], *recorded["val"]])
-        related = [name for name in homes if name not in known and _groups(data, [name]) & used]
+        related = [
+            case.name
+            for case in data.cases()
+            if case.name not in known
+            and (
+                _groups(data, [case.name]) & used
+                or any(case.checksum in each for each in pixels.values())
+            )
+        ]
         homes = dict.fromkeys(homes, "test") | dict.fromkeys(related, "train")
     homes |= known
     return [case for case in data.cases() if homes[case.name] == split], related
@@ -82,6 +97,20 @@ def _leaks(recorded: Recorded, data: Dataset, found: Survey) -> tuple[dict[str, 
     }, warnings
 
 
+def _about_stranger(recorded: Recorded, data: Dataset, considered: int) -> list[str]:
+    names, said = {case.name for case in data.cases()}, []
+    if names == {name for split in SPLITS for name in recorded[split]}:
+        said.append(
+            "These cases have just the names of the run's own data, but other pixels. "
+            "If they are the same images saved anew, scores run high."
+        )
+    if rest := len(data.cases()) - considered:
+        said.append(
+            f"{rest} case(s) are in this folder's other splits. --split all scores them too."
+        )
+    return said
+
+
 def held_out(recorded: Recorded, data: Dataset, split: str) -> HeldOut:
     """The cases of `data` that are in `split` for a run that `recorded` its own."""
     check_choice("split", split, (*SPLITS, "all"))
@@ -109,4 +138,11 @@ def held_out(recorded: Recorded, data: Dataset, split: str) -> HeldOut:
             )
         )
     leaks, warnings = _leaks(recorded, data, found)
+    if not at_home:
+        warnings += _about_stranger(recorded, data, len(cases) + len(left_out))
+    elif split == "test" and (changed := sorted(found.checksums.keys() & set(recorded["train"]))):
+        warnings.append(
+            f"{some(changed)} have training names but other pixels. If they are training "
+            "images that were edited, scores run high."
+        )
     return HeldOut(cases, found, at_home, leaks, said + warnings)

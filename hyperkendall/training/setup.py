@@ -25,7 +25,15 @@ from ..models.catalogue import Model
 from ..models.probunet import ProbabilisticUNet
 from ..models.segmenter import fetching_weights
 from .config import check_settings, merge, resolve
-from .runs import FORMAT, DataRecord, Run, check_folder, open_run, weights_file
+from hyperkendall.training.runs import (
+    FORMAT,
+    SHIPPED,
+    DataRecord,
+    Run,
+    check_folder,
+    open_run,
+    weights_file,
+)
 
 # %% ../../nbs/06_training/09_setup.ipynb #2983dc3a
 @dataclass
@@ -112,7 +120,8 @@ def plan_run(source: str | Path | Dataset, folder: Path, settings: Mapping[str, 
 # %% ../../nbs/06_training/09_setup.ipynb #78f36a04
 def _load_run(model: Model, source: str) -> bool:
     """Start `model` from one of our runs, if `source` is one."""
-    file = weights_file(Path(source)) if Path(source).is_dir() else Path(source)
+    is_run = source in SHIPPED or Path(source, "split.json").is_file()
+    file = weights_file(open_run(source).folder) if is_run else Path(source)
     if not (file.is_file() and file.suffix == ".safetensors"):
         return False
     with fetching_weights(source):
@@ -148,7 +157,9 @@ def initialise(model: Model, plan: Plan) -> None:
         return
     if isinstance(model, ProbabilisticUNet):
         if isinstance(config.pretrained, str):
-            raise InputError(f"The model {config.model} can start only from a run of its own kind.")
+            raise InputError(
+                f"The model {config.model} can start only from a run, not {config.pretrained}."
+            )
         counts = target.flatten().bincount(minlength=256)[: model.num_classes] + 1
         model.combiner.last.bias.data.copy_((counts / counts.max()).log())
     elif source := model.default_weights if config.pretrained is True else config.pretrained:

@@ -302,7 +302,9 @@ def stated_values(about: Description, seen: Seen) -> list[int]:
 def _guessed(about: Description, seen: Seen) -> tuple[Description, str]:
     count = about.count()
     rules = (rule(seen, count) for rule in (_two_plain, _instances, _blended, _colours, _greys))
-    guess = next(filter(None, rules))
+    guess = next(filter(None, rules)) if seen.pixels else Guess(list(range(count or 2)))
+    if len(guess.values) < 2:
+        raise InputError(f"The masks hold only one class, {describe_value(guess.values[0])}.")
     if len(guess.values) > 255 or count not in (0, len(guess.values)):
         listed = some([describe_value(value) for value in guess.values], 12)
         wanted = f"{count} classes" if count else "classes"

@@ -89,9 +89,13 @@ def pick_precision(name: str, device: torch.device) -> torch.dtype:
 def tuned_for_training() -> Iterator[None]:
     """Turn on cuDNN's search and TF32 for a while. Neither affects a CPU."""
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    before = cudnn.benchmark, matmul.fp32_precision  # reading allow_tf32 can raise
-    cudnn.benchmark, matmul.fp32_precision = True, "tf32"
+    searching, unchosen = cudnn.benchmark, matmul.fp32_precision == "none"
+    cudnn.benchmark = True
+    if unchosen:  # by the older switch, since torch.compile's own look-up raises after the newer
+        matmul.allow_tf32 = True
     try:
         yield
     finally:
-        cudnn.benchmark, matmul.fp32_precision = before
+        cudnn.benchmark = searching
+        if unchosen:
+            matmul.allow_tf32, matmul.fp32_precision = False, "none"

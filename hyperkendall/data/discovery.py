@@ -24,10 +24,12 @@ from hyperkendall.data.patterns import (
     FIELD,
     SPLIT_WORDS,
     TOKEN,
+    as_fixed,
     fields_in,
     key_maker,
     matches,
     split_in,
+    unpadded,
     word_list,
     words,
 )
@@ -45,22 +47,14 @@ MASK_WORDS = words(
 Namer = Callable[[str], str]  # from shared text to the field that stands for it
 
 
-def _fixed(text: str) -> str:
-    return re.sub(r"[{}]", "*", text)
-
-
-def _unpadded(token: str) -> str:
-    return token.lstrip("0") or "0"
-
-
 def _align(first: str, second: str, field: Namer, keep: frozenset[str]) -> tuple[str, str]:
     """Two names, with a field for each shared run of tokens, except the words to `keep`."""
     if first == second and not words(first) & keep:
         return (field(first),) * 2
-    a, b = ([_fixed(token) for token in TOKEN.findall(name)] for name in (first, second))
-    hidden = [_unpadded(token) if token.lower() not in keep else None for token in a]
+    a, b = ([as_fixed(token) for token in TOKEN.findall(name)] for name in (first, second))
+    hidden = [unpadded(token) if token.lower() not in keep else None for token in a]
     for i, j, size in SequenceMatcher(
-        None, hidden, [*map(_unpadded, b)], False
+        None, hidden, [*map(unpadded, b)], False
     ).get_matching_blocks():
         inner = [k for k in range(size) if a[i + k].isalnum() or size in (len(a), len(b))]
         if inner:
@@ -92,7 +86,7 @@ def _with_split(folders: list[str]) -> list[str]:
 
 
 def _align_folders(first: list[str], second: list[str], order: int = -1) -> list[list[str]]:
-    a, b, field = [*map(_fixed, first)], [*map(_fixed, second)], _numbered("folder")
+    a, b, field = [*map(as_fixed, first)], [*map(as_fixed, second)], _numbered("folder")
     for kind, i, i_end, j, j_end in SequenceMatcher(None, first, second, False).get_opcodes():
         keep = frozenset() if kind == "equal" else IMAGE_WORDS | MASK_WORDS
         for x, y in sorted(zip(range(i, i_end)[::order], range(j, j_end)[::order], strict=False)):
@@ -112,7 +106,7 @@ def _in_folders(a: list[str], b: list[str], stem: str, mask_stem: str) -> Iterat
         for x, y in product(_loosened(a, "{place}"), _loosened(b, "{rater}")):
             yield [[*x, ours], [*y, theirs]]
     if fields_in(a) & fields_in(b) - {"split"}:
-        for ours, theirs in product([_fixed(stem), "*"], [_fixed(mask_stem), "{rater}"]):
+        for ours, theirs in product([as_fixed(stem), "*"], [as_fixed(mask_stem), "{rater}"]):
             if a != b or theirs != "{rater}":
                 yield [[*a, ours], [*b, theirs]]
 
@@ -179,7 +173,7 @@ def _plausible(view: View, look: Callable[[str], tuple[float, bool]]) -> bool:
 # %% ../../nbs/04_data/10_discovery.ipynb #cf42d4e4
 def _pieces(name: str) -> set[object]:
     parts = name.rpartition(".")[0].split("/")
-    tokens = [_unpadded(token) for token in TOKEN.findall(parts[-1]) if token.isalnum()]
+    tokens = [unpadded(token) for token in TOKEN.findall(parts[-1]) if token.isalnum()]
     numbers = re.findall(r"\d+", "/".join(parts[:-1]))
     return {*parts, *tokens, *pairwise(tokens), *numbers}
 
@@ -227,7 +221,7 @@ def _tried(images: str, masks: str, fitting: Callable[[str], dict]) -> View:
     for field in fields_in([images]):
         values = {fields[field] for fields in found.values()}
         if field.startswith(("folder", "place")) and len(values) == 1 and "{case" in images:
-            value = _fixed(values.pop())
+            value = as_fixed(values.pop())
             images, masks = (text.replace(f"{{{field}}}", value) for text in (images, masks))
     return View(images, masks, pairs)
 
@@ -237,7 +231,7 @@ def _each_rater(view: View) -> list[View]:
         return [view]
     views: dict[str, View] = {}
     for mask, fields in matches([view.masks], list(view.pairs)).items():
-        masks = view.masks.replace("{rater}", _fixed(fields["rater"]))
+        masks = view.masks.replace("{rater}", as_fixed(fields["rater"]))
         views.setdefault(masks, View(view.images, masks, {})).pairs[mask] = view.pairs[mask]
     return list(views.values())
 
@@ -283,7 +277,7 @@ class _Search:
         self.accepted.append(view)
         return True
 
-
+# %% ../../nbs/04_data/10_discovery.ipynb #507c061d
 def _sensible(images: str, masks: str) -> bool:
     """Not if they differ by a number in the file's name, as two slices do."""
     names = (FIELD.sub("", pattern).rpartition("/")[2] for pattern in (images, masks))

@@ -126,7 +126,7 @@ def _two_plain(seen: Seen, count: int) -> Guess | None:
 
 # %% ../../nbs/04_data/12_legend.ipynb #fbfa8e2a
 def _single_regions(path: Path, by_colour: bool) -> list[bool]:
-    present, index, lengths = runs(values := read_values(path, by_colour))
+    _, index, lengths = runs(values := read_values(path, by_colour))
     numbered = (index + 1).repeat(lengths).reshape(values.shape)
     boxes = list(enumerate(ndimage.find_objects(numbered), 1))[1:]
     regions = (numbered[box] == number for number, box in spread(boxes, 30))

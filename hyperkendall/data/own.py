@@ -25,7 +25,7 @@ from .expected import Expected
 from .files import Folder
 from .groups import Grouping, find_groups, identical, joined, named_alike
 from .labels import Labels
-from .patterns import Pair, fields_in, matches, split_in, word_list
+from .patterns import Pair, as_fixed, fields_in, matches, split_in, word_list
 from hyperkendall.data.reading import (
     Reading,
     exif_problems,
@@ -74,7 +74,7 @@ def _homes(reading: Reading, pairs: Sequence[Pair]) -> dict[str, str]:
     given = {name: split for name, split in homes.items() if split}
     return given or _from_lists(reading, pairs) or _from_names(pairs)
 
-
+# %% ../../nbs/04_data/16_own.ipynb #1fc1c0db
 def _settle_groups(reading: Reading, pairs: Sequence[Pair], given: bool) -> dict[str, str]:
     about, data = reading.about, reading.data
     grouping = Grouping(
@@ -115,7 +115,7 @@ def _check_leaks(reading: Reading, checksums: Mapping[str, str], stated: bool) -
         )
         left_out = [name for _, case in copies for name in case.files["images"].values()]
         reading.about = reading.about.having(
-            exclude=[*as_list(reading.about.exclude), *(re.sub("[{}]", "*", n) for n in left_out)]
+            exclude=[*as_list(reading.about.exclude), *map(as_fixed, left_out)]
         )
     assert data.group_of
     train, val, test = ({data.group_of(c.name) for c in data.cases(s)} for s in SPLITS)

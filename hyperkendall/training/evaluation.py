@@ -10,7 +10,7 @@ import math
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +37,11 @@ from ..metrics.shape import coherence
 from ..metrics.uncertainty import UNCERTAINTIES, tally, uncertainty_scores
 from ..models.catalogue import Model
 from ..models.probunet import ProbabilisticUNet
-from ..models.segmenter import Segmenter
+from ..models.segmenter import Segmenter, Standardise
 from .devices import pick_device
 from .held_out import held_out
 from .inference import draw_samples, multiscale_logits, predict_logits
-from .runs import Run, load_model, open_run, unfinished_warning
+from .runs import DataRecord, Run, load_model, open_run, unfinished_warning
 
 # %% ../../nbs/06_training/08_evaluation.ipynb #206b4dd0
 Answerer = Callable[[Case, Tensor], Tensor]  # from a case and its image, to logits or to samples
@@ -149,6 +149,32 @@ def blind_sampler(training: Sequence[Case], count: int = 16, pool: int = 1000) -
     return lambda case, image: masks[torch.randint(len(masks), (count,))]
 
 # %% ../../nbs/06_training/08_evaluation.ipynb #7bcca7a8
+def _units(data: DataRecord, scale: Standardise) -> Units:
+    if data.scaling.min_max:
+        return Units((), -math.inf, math.inf, 0, 0)
+    if data.units:
+        return data.units
+    usual = float((scale.mean.abs() + scale.std).mean())
+    from_zero = scale.mean.mean() > 0.1 and usual < 1
+    return Units((), 0 if from_zero else -math.inf, math.inf, usual, usual)
+
+# %% ../../nbs/06_training/08_evaluation.ipynb #4aa43dda
+def _fitted(image: Tensor, name: object, data: DataRecord, model: Model) -> Tensor:
+    if getattr(model, "crop", None) and image.shape[1:] != data.size:
+        raise InputError(
+            f"{name} is {image.shape[2]}×{image.shape[1]}, but this model takes "
+            f"{data.size[1]}×{data.size[0]} crops centred on the object."
+        )
+    fitted = with_channels(image.numpy(), data.channels, name)
+    image = torch.from_numpy(fitted).to(model.standardise.mean.device)
+    if model.standardise(image[None, :, ::4, ::4]).abs().median() > 50:
+        raise InputError(
+            f"{name} has values from {image.min():.3g} to {image.max():.3g}, far from the "
+            "training images'. Save it with their bit depth and units."
+        )
+    return image
+
+# %% ../../nbs/06_training/08_evaluation.ipynb #338ed5f9
 @dataclass
 class Scorer:
     """A run's model, with the choices of how to apply it."""
@@ -164,37 +190,20 @@ class Scorer:
         if self.multiscale and not isinstance(self.model, Segmenter):
             raise InputError("A probabilistic model has no multi-scale test.")
 
-    def check_units(self, extent: Extent, name: object) -> None:
-        data, scale = self.run.data, self.model.standardise
-        usual = 0 if data.scaling.min_max else float((scale.mean.abs() + scale.std).mean())
-        units = None if data.scaling.min_max else data.units
-        from_zero = not data.scaling.min_max and scale.mean.mean() > 0.1 and usual < 1
-        low = 0 if from_zero else -math.inf
-        (units or Units((), low, math.inf, usual, usual)).check(extent, name)
+    @cached_property
+    def units(self) -> Units:
+        return _units(self.run.data, self.model.standardise)
 
     def read(self, path: Path) -> np.ndarray:
         """An image file, scaled as the run's training images were."""
         pixels, _ = self.run.data.scaling.pixels(path)
         image = self.run.data.scaling.floats(pixels, path)
-        self.check_units(Extent.of(pixels), path)
+        self.units.check(Extent.of(pixels), path)
         return image
 
     def prepare(self, image: Tensor, name: object) -> Tensor:
         """The image as the model needs it, or an error if the model can't be right about it."""
-        size = self.run.data.size
-        if getattr(self.model, "crop", None) and image.shape[1:] != size:
-            raise InputError(
-                f"{name} is {image.shape[2]}×{image.shape[1]}, but this model takes "
-                f"{size[1]}×{size[0]} crops centred on the object."
-            )
-        fitted = with_channels(image.numpy(), self.run.data.channels, name)
-        image = torch.from_numpy(fitted).to(self.model.standardise.mean.device)
-        if self.model.standardise(image[None, :, ::4, ::4]).abs().median() > 50:
-            raise InputError(
-                f"{name} has values from {image.min():.3g} to {image.max():.3g}, far from the "
-                "training images'. Save it with their bit depth and units."
-            )
-        return image
+        return _fitted(image, name, self.run.data, self.model)
 
     def logits(self, image: Tensor) -> Tensor:
         assert isinstance(self.model, Segmenter)
@@ -231,7 +240,7 @@ class Scorer:
         measures = [n for n in UNCERTAINTIES if full and not (self.multiscale and n == "radius")]
         return score_logits(answer, cases, self.run.data.classes, measures, together)
 
-# %% ../../nbs/06_training/08_evaluation.ipynb #4aa43dda
+# %% ../../nbs/06_training/08_evaluation.ipynb #eb4b2e9c
 def _stretched(case: Case, run: Run) -> Arrays:
     image, masks = case.read()
     return run.data.scaling.floats(image, case.name), masks
@@ -247,13 +256,13 @@ def _check_data(scorer: Scorer, data: Dataset, found: Survey, units: bool) -> No
         )
     for name, extent in found.extents.items() if units else ():
         try:
-            scorer.check_units(extent, name)
+            scorer.units.check(extent, name)
         except InputError as error:
             problems.append(str(error))
     if problems:
         raise InputError(" ".join(problems))
 
-
+# %% ../../nbs/06_training/08_evaluation.ipynb #9dce652a
 def one_class_warning(name: str) -> str:
     return f"The model predicts only {name!r}, everywhere. It may need more steps, or other images."
 

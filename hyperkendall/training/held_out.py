@@ -14,7 +14,7 @@ from ..basics import InputError, check_choice, some
 from ..data.cases import SPLITS, Case, Dataset, refuse, spread
 from ..data.layouts import Survey, survey
 
-# %% ../../nbs/06_training/07_held_out.ipynb #ae2e287d
+# %% ../../nbs/06_training/07_held_out.ipynb #8b3da676
 Recorded = Mapping[str, Sequence[str]]  # the contents of a run's split.json
 
 
@@ -23,78 +23,70 @@ def is_home(recorded: Recorded, data: Dataset) -> bool:
     sample = survey(spread([case for case in data.cases() if case.name in names], 9)).checksums
     return 2 * sum(checksum in trained_on for checksum in sample.values()) > len(sample)
 
+# %% ../../nbs/06_training/07_held_out.ipynb #f91494fc
+def _used_pixels(recorded: Recorded) -> dict[str, set[str]]:
+    keys = {"train": "training_checksums", "val": "validation_checksums"}  # format 1 lacks the last
+    return {split: set(recorded[key]) for split, key in keys.items() if key in recorded}
 
-def _groups(data: Dataset, names: Sequence[str]) -> set[str | None]:
-    return set(map(data.group_of, names)) - {None} if data.group_of else set()
+
+def _known_splits(recorded: Recorded, data: Dataset) -> dict[str, str]:
+    known = {name: split for split in SPLITS for name in recorded[split]}
+    pixels = _used_pixels(recorded)
+    for case in data.cases():
+        split = known.get(case.name, "")
+        if case.checksum and split in pixels and case.checksum not in pixels[split]:
+            del known[case.name]
+    return known
+
+# %% ../../nbs/06_training/07_held_out.ipynb #f72d1429
+def _groups(data: Dataset, names: Sequence[str]) -> set[str]:
+    return set(filter(None, map(data.group_of, names))) if data.group_of else set()
 
 
 def _at_home(recorded: Recorded, data: Dataset, split: str) -> tuple[list[Case], list[str]]:
     homes = {case.name: name for name in SPLITS for case in data.cases(name)}
-    known, related = {case: name for name in SPLITS for case in recorded[name]}, []
-    keys = {"train": "training_checksums", "val": "validation_checksums"}
-    pixels = {name: set(recorded[key]) for name, key in keys.items() if key in recorded}
-    for case in data.cases():  # a new picture may have taken an old name
-        if case.checksum and case.checksum not in pixels.get(
-            known.get(case.name, ""), [case.checksum]
-        ):
-            del known[case.name]
+    known, related = _known_splits(recorded, data), []
     if data.hashed and split == "test":
-        used = _groups(data, [*recorded["train"], *recorded["val"]])
-        related = [
-            case.name
-            for case in data.cases()
-            if case.name not in known
-            and (
-                _groups(data, [case.name]) & used
-                or any(case.checksum in each for each in pixels.values())
-            )
-        ]
+        groups = _groups(data, [*recorded["train"], *recorded["val"]])
+        pixels = set().union(*_used_pixels(recorded).values())
+        new = [case for case in data.cases() if case.name not in known]
+        related = [c.name for c in new if c.checksum in pixels or _groups(data, [c.name]) & groups]
         homes = dict.fromkeys(homes, "test") | dict.fromkeys(related, "train")
     homes |= known
     return [case for case in data.cases() if homes[case.name] == split], related
 
-# %% ../../nbs/06_training/07_held_out.ipynb #c206de00
-@dataclass
-class HeldOut:
-    """The cases to score, with their survey, what they share with training, and what to say."""
-
-    cases: list[Case]
-    found: Survey
-    at_home: bool
-    leaks: dict[str, Any]
-    warnings: list[str]
-
-
-def _among(found: Survey, checksums: Sequence[str]) -> list[str]:
-    known = set(checksums)
-    return [
-        name for name, each in found.checksums.items() if each in known and found.extents[name].peak
-    ]
+# %% ../../nbs/06_training/07_held_out.ipynb #561722d6
+def _among(found: Survey, checksums: set[str]) -> list[str]:
+    seen = (name for name, checksum in found.checksums.items() if checksum in checksums)
+    return [name for name in seen if found.extents[name].peak]
 
 
 def _leaks(recorded: Recorded, data: Dataset, found: Survey) -> tuple[dict[str, Any], list[str]]:
-    copies, trained = (
-        _among(found, recorded["training_checksums"]),
-        _groups(data, recorded["train"]),
-    )
-    others = found.checksums.keys() - set(copies)
+    copies = _among(found, set(recorded["training_checksums"]))
+    trained, others = _groups(data, recorded["train"]), found.checksums.keys() - set(copies)
     related = [name for name in others if _groups(data, [name]) & trained]
-    groups, these = (
-        sorted(map(str, _groups(data, related))),
-        f"of these {len(found.checksums)} images",
-    )
-    warnings = [
-        f"{len(copies)} {these} are training data ({some(copies)}), so scores run high."
-    ] * bool(copies)
-    warnings += [
-        f"{len(related)} {these} leak: their groups ({some(groups)}) are in training too, so "
-        "scores run high."
-    ] * bool(related)
-    return {
-        "training_images": len(copies),
-        "leaked_images": len(related),
-        "leaked_groups": groups,
-    }, warnings
+    groups = sorted(_groups(data, related))
+    these, warnings = f"of these {len(found.checksums)} images", []
+    if copies:
+        warnings.append(
+            f"{len(copies)} {these} are training data ({some(copies)}), so scores run high."
+        )
+    if related:
+        warnings.append(
+            f"{len(related)} {these} leak: their groups ({some(groups)}) are in training too, so "
+            "scores run high."
+        )
+    leaks = {"training_images": len(copies), "leaked_images": len(related), "leaked_groups": groups}
+    return leaks, warnings
+
+# %% ../../nbs/06_training/07_held_out.ipynb #aa85a17d
+def _edited_at_home(recorded: Recorded, found: Survey) -> list[str]:
+    if not (changed := sorted(found.checksums.keys() & set(recorded["train"]))):
+        return []
+    return [
+        f"{some(changed)} have training names but other pixels. If they are training "
+        "images that were edited, scores run high."
+    ]
 
 
 def _about_stranger(recorded: Recorded, data: Dataset, considered: int) -> list[str]:
@@ -110,39 +102,48 @@ def _about_stranger(recorded: Recorded, data: Dataset, considered: int) -> list[
         )
     return said
 
+# %% ../../nbs/06_training/07_held_out.ipynb #2b07fa1d
+def _choose(
+    recorded: Recorded, data: Dataset, split: str, at_home: bool
+) -> tuple[list[Case], Survey, list[str]]:
+    everything = split == "test" and not at_home and (data.hashed or not data.cases("test"))
+    cases, left_out = data.cases("all" if everything else split), list[str]()
+    if at_home and split != "all":
+        cases, left_out = _at_home(recorded, data, split)
+    refuse((found := survey(cases)).problems)
+    if everything and (left_out := _among(found, set().union(*_used_pixels(recorded).values()))):
+        copies = set(left_out)
+        found = survey(cases := [case for case in cases if case.name not in copies])
+    return cases, found, left_out
+
+# %% ../../nbs/06_training/07_held_out.ipynb #2aaf3994
+@dataclass
+class HeldOut:
+    """The cases to score, with their survey, what they share with training, and what to say."""
+
+    cases: list[Case]
+    found: Survey
+    at_home: bool
+    leaks: dict[str, Any]
+    warnings: list[str]
+
 
 def held_out(recorded: Recorded, data: Dataset, split: str) -> HeldOut:
     """The cases of `data` that are in `split` for a run that `recorded` its own."""
     check_choice("split", split, (*SPLITS, "all"))
-    at_home, left_out = is_home(recorded, data), list[str]()
-    everything = split == "test" and not at_home and (data.hashed or not data.cases("test"))
-    cases = data.cases("all" if everything else split)
-    if at_home and split != "all":
-        cases, left_out = _at_home(recorded, data, split)
-    refuse((found := survey(cases)).problems)
-    used = [*recorded["training_checksums"], *recorded.get("validation_checksums", ())]
-    if everything and (left_out := _among(found, used)):
-        found = survey(cases := [case for case in cases if case.name not in set(left_out)])
-    said = [
-        f"{len(left_out)} image(s) aren't scored, since the run trained or tuned on them or on "
-        f"their patients: {some(left_out)}."
-    ] * bool(left_out)
-    if not cases:
-        raise InputError(
-            " ".join(
-                [
-                    f"The data has no labelled cases in the split {split!r}.",
-                    *said,
-                    "Try another --split.",
-                ]
-            )
+    at_home, said = is_home(recorded, data), []
+    cases, found, left_out = _choose(recorded, data, split, at_home)
+    if left_out:
+        said.append(
+            f"{len(left_out)} image(s) aren't scored, since the run trained or tuned on them or on "
+            f"their patients: {some(left_out)}."
         )
+    if not cases:
+        empty = f"The data has no labelled cases in the split {split!r}."
+        raise InputError(" ".join([empty, *said, "Try another --split."]))
     leaks, warnings = _leaks(recorded, data, found)
     if not at_home:
         warnings += _about_stranger(recorded, data, len(cases) + len(left_out))
-    elif split == "test" and (changed := sorted(found.checksums.keys() & set(recorded["train"]))):
-        warnings.append(
-            f"{some(changed)} have training names but other pixels. If they are training "
-            "images that were edited, scores run high."
-        )
+    elif split == "test":
+        warnings += _edited_at_home(recorded, found)
     return HeldOut(cases, found, at_home, leaks, said + warnings)

@@ -52,7 +52,7 @@ class Plan:
             self.data.cases("train"), channels, config.augmentation, config.batch_size, config.seed
         )
 
-
+# %% ../../nbs/06_training/09_setup.ipynb #78f36a04
 def _as_it_was(data: Dataset, run: Run) -> Dataset:
     recorded, cases = run.read("split.json"), {case.name: case for case in data.cases()}
     known = {name for split in SPLITS for name in recorded[split]}
@@ -60,7 +60,7 @@ def _as_it_was(data: Dataset, run: Run) -> Dataset:
     splits["train"] += [case for case in data.cases("train") if case.name not in known]
     return replace(data, splits=splits)
 
-
+# %% ../../nbs/06_training/09_setup.ipynb #872ae60d
 def _record(data: Dataset, found: Survey, *rest: Survey) -> DataRecord:
     extents = [extent for each in (found, *rest) for extent in each.extents.values()]
     # LIDC's slices come scaled to their own range, so the model will expect that of any image.
@@ -78,7 +78,7 @@ def _record(data: Dataset, found: Survey, *rest: Survey) -> DataRecord:
         Units.of(extents),
     )
 
-
+# %% ../../nbs/06_training/09_setup.ipynb #ce404748
 def plan_run(source: str | Path | Dataset, folder: Path, settings: Mapping[str, Any]) -> Plan:
     """Check everything that can be checked, and write nothing."""
     check_settings(settings)
@@ -117,7 +117,7 @@ def plan_run(source: str | Path | Dataset, folder: Path, settings: Mapping[str, 
     )
     return Plan(run, data, found, tuned_on)
 
-# %% ../../nbs/06_training/09_setup.ipynb #78f36a04
+# %% ../../nbs/06_training/09_setup.ipynb #29cab1aa
 def _load_run(model: Model, source: str) -> bool:
     """Start `model` from one of our runs, if `source` is one."""
     is_run = source in SHIPPED or Path(source, "split.json").is_file()
@@ -144,7 +144,7 @@ def _load_run(model: Model, source: str) -> bool:
     )
     return True
 
-
+# %% ../../nbs/06_training/09_setup.ipynb #3e9ec360
 def initialise(model: Model, plan: Plan) -> None:
     """Fit the input's scale, and load pretrained weights or say that there are none."""
     config, batches = plan.run.config, plan.batches

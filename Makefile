@@ -11,7 +11,7 @@ demo: .venv/.runtime
 figures: .venv/.runtime
 	$(BIN)/hyperkendall figures
 
-# Not nbdev_docs, which would overwrite the README, and install quarto with sudo if it is missing.
+# Not nbdev_docs, which would install quarto with sudo if it is missing.
 docs: .venv/.dev
 	@command -v quarto > /dev/null || { echo "make docs needs quarto: https://quarto.org, or conda-forge."; exit 1; }
 	rm -rf _proc _docs
@@ -21,12 +21,9 @@ docs: .venv/.dev
 	$(BIN)/pdoc hyperkendall --output-directory _docs/api
 	@echo "Open _docs/index.html"
 
-# Triton exists only for Linux, so elsewhere its notebook is left out.
-NO_TRITON = $$($(BIN)/python -c 'import triton' 2>/dev/null || echo --skip_file_glob 07_kernel.ipynb)
-
 # nbdev_test exits 0 when it finds no notebook, so its verdict is checked as well as its status.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/nbdev_test --timing $(NO_TRITON) > .venv/notebooks.log || { cat .venv/notebooks.log; exit 1; }
+	OMP_NUM_THREADS=1 $(BIN)/nbdev_test --timing > .venv/notebooks.log || { cat .venv/notebooks.log; exit 1; }
 	@cat .venv/notebooks.log; grep -q '^Success' .venv/notebooks.log
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 

@@ -16,18 +16,12 @@ website:
     collapse-level: 1
     contents:
       - index.ipynb
-      - 00_basics.ipynb
-      - { section: Geometry, contents: 01_geometry/*.ipynb }
-      - { section: Losses, contents: 02_losses/*.ipynb }
-      - { section: Models, contents: 03_models/*.ipynb }
-      - { section: Data, contents: 04_data/*.ipynb }
-      - { section: Metrics, contents: 05_metrics/*.ipynb }
-      - { section: Training, contents: 06_training/*.ipynb }
-      - { section: The methods at work, contents: 07_papers/*.ipynb }
-      - { section: The reproduction, contents: 08_reproduction/*.ipynb }
-      - { section: Verdicts, contents: 09_verdicts/*.ipynb }
-      - 10_cli.ipynb
-      - { section: Tutorials, contents: 11_tutorials/*.ipynb }
+      - { section: Start, contents: 1_start/*.ipynb }
+      - { section: HyperUL, contents: 2_hyperul/*.ipynb }
+      - { section: The Kendall U-Net, contents: 3_kendall/*.ipynb }
+      - { section: Beyond the papers, contents: 4_beyond/*.ipynb }
+      - { section: The reproduction, contents: 5_reproduction/*.ipynb }
+      - { section: The library, contents: 6_library/*.ipynb }
 
 format:
   html:

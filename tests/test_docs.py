@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 CARD = ROOT / "hyperkendall/assets/lidc/README.md"
+CHAPTERS = [*ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/[!.]*/*.ipynb")]
 
 
 def prose(path):
@@ -22,16 +23,27 @@ def result(name):
     return json.loads((ROOT / f"figures/results/{name}.json").read_bytes())
 
 
-def test_every_relative_link_leads_to_a_file():
-    pages = [*ROOT.glob("*.md"), ROOT / "figures/README.md", *ROOT.glob("nbs/**/[!.]*.ipynb")]
-    links = [
-        (page, target)
-        for page in pages
-        if ".ipynb_checkpoints" not in page.parts
-        for target in re.findall(r"\]\((?!http)([\w./-]+)[#)]", prose(page))
-    ]
-    assert len(links) > 50
-    assert not [(p.name, target) for p, target in links if not (p.parent / target).exists()]
+def anchors(path):
+    headings = re.findall(r"(?m)^#+ (.+)", prose(path))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    found = re.findall(r"\]\((?!http)([\w./-]*)(?:#([\w-]+))?\)", prose(page))
+    return [((page.parent / file if file else page).resolve(), anchor) for file, anchor in found]
+
+
+def test_every_relative_link_leads_to_a_file_and_a_heading():
+    pages = [*ROOT.glob("*.md"), ROOT / "figures/README.md", *CHAPTERS]
+    found = [(page.name, *link) for page in pages for link in links(page)]
+    assert len(found) > 50
+    assert not [(n, f.name, a) for n, f, a in found if not f.exists() or a and a not in anchors(f)]
+
+
+def test_the_verdicts_link_every_chapter_that_marks_a_departure():
+    linked = {file for page in ROOT.glob("nbs/*/*_verdict.ipynb") for file, _ in links(page)}
+    marked = {path.resolve() for path in CHAPTERS if "**Departure from" in prose(path)}
+    assert marked and marked <= linked
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", CARD], ids=["readme", "card"])
@@ -62,15 +74,6 @@ def test_the_shipped_run_is_the_recorded_one():
     assert (CARD.parent / "model.safetensors").stat().st_size < 5e6
 
 
-def test_the_lengths_of_training_given_in_words_are_the_recorded_ones():
-    kendall, shipped = result("cpu/lidc-latents-kendall-seed0"), result("lidc-kendall-mixture")
-    steps, slices = kendall["config"]["steps"], result("cpu/split-lidc")["train"]["images"]
-    assert "about a dozen epochs" in prose(ROOT / "nbs/09_verdicts/02_kendall.ipynb")
-    assert 10.5 < steps * kendall["config"]["batch_size"] / slices < 13.5
-    assert "twice as many steps" in prose(ROOT / "nbs/07_papers/06_results.ipynb")
-    assert shipped["config"]["steps"] == 2 * steps
-
-
 def test_the_readme_quotes_the_verdicts_as_they_stand():
     rows = [
         line
@@ -86,7 +89,7 @@ def test_the_readme_quotes_the_verdicts_as_they_stand():
 def test_the_verdict_chapters_show_the_current_tables():
     shown = {
         "".join(output["data"].get("text/markdown", []))
-        for path in ROOT.glob("nbs/09_verdicts/*.ipynb")
+        for path in ROOT.glob("nbs/*/*_verdict.ipynb")
         for cell in json.loads(path.read_bytes())["cells"]
         for output in cell.get("outputs", [])
         if "data" in output
@@ -95,8 +98,8 @@ def test_the_verdict_chapters_show_the_current_tables():
     assert tables and not [path.name for path in tables if prose(path) not in shown]
 
 
-def test_a_title_cell_holds_only_the_title_and_its_question():
+def test_a_title_cell_holds_only_the_title_and_its_summary():
     """The book makes that cell the page's heading, and drops anything else in it."""
-    for path in [*ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/[!.]*/*.ipynb")]:
+    for path in CHAPTERS:
         first = "".join(json.loads(path.read_bytes())["cells"][0]["source"])
         assert re.fullmatch(r"# .+\n\n> .+", first), path.name

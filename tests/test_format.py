@@ -1,46 +1,28 @@
-"""Runs stored in format 1 still open, score and resume.
+"""What users wrote and stored with the release at 2a622f3 still works.
 
-A model's names and shapes can change without our doing, through transformers or timm. If that test
-fails, stored runs no longer open: write a migration in `load_model`, don't update the checksum.
+Everything in `format-1/` came from that release. If a test here fails, write a migration, and don't
+update the fixture. Names of weights can change without our doing, through timm.
 """
 
-import hashlib
 import json
+import os
 import shutil
+import subprocess
+import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from conftest import save
+from safetensors.torch import save_file
 
-from hyperkendall.models.catalogue import build_model
+from hyperkendall.data.synthetic import synthetic_lesions
 from hyperkendall.training.evaluation import evaluate
 from hyperkendall.training.loop import train
-from hyperkendall.training.runs import open_run
-
-FORMAT_1 = {
-    "resnet18": "e37ea0aa0750",
-    "segformer": "f114ece6498c",
-    "stdc": "6faa17c80c98",
-    "bisenet": "e4281d6a07bd",
-    "unet": "51b93a04f6c9",
-    "gaussian": "d8553c0c94b2",
-    "kendall": "8a9734e665e9",
-    "gaussian-mixture": "4cc8d62450af",
-    "kendall-mixture": "4d034d9553ea",
-}
-
-
-def layout(name):
-    weights = build_model(name, 3, 5).state_dict()
-    listing = sorted((key, tuple(value.shape)) for key, value in weights.items())
-    return hashlib.sha256(repr(listing).encode()).hexdigest()[:12]
-
-
-@pytest.mark.parametrize("name", FORMAT_1)
-def test_names_and_shapes_of_weights(name):
-    assert layout(name) == FORMAT_1[name]
-
+from hyperkendall.training.runs import load_model, open_run
+from hyperkendall.training.state import State, load_checkpoint
 
 STORED = Path(__file__).with_name("format-1")
 SETTINGS = {"model": "unet", "model_options": {"widths": [4], "depth": 1}, "steps": 40}
@@ -72,3 +54,82 @@ def test_a_stopped_run_scores_and_ends_as_it_did_in_format_1(tmp_path):
     assert np.allclose(losses, expected["losses"], rtol=0.01)
     for name in ["config.json", "split.json"]:
         assert (run / name).read_bytes() == (STORED / "run" / name).read_bytes()
+
+
+def made_up(name, shape):
+    """A weight that follows from its name, so that the fixture needn't hold any."""
+    noise = torch.tensor(np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape))
+    if len(shape) > 1 and not name.endswith(("mean", "std")):
+        return (noise / np.prod(shape[1:]) ** 0.5).float()
+    return (name.endswith(("weight", "var", "std")) + noise.clamp(-3, 3) / 10).float()
+
+
+def outputs(model):
+    """A segmenter's logits, or a sampler's, with the densities of its codes."""
+    images, codes = made_up("images", (1, 3, 40, 48)) * 50, made_up("codes", (2, 1, 6))
+    if not hasattr(model, "prior"):
+        return model(images)[..., ::6, ::6].flatten()
+    codes, target = torch.nn.functional.normalize(codes, dim=-1), (images[:, 0] > 0).long()
+    densities = [
+        each.log_prob(codes) for each in (model.prior(images), model.posterior(images, target))
+    ]
+    logits = model.decode(images, codes.transpose(0, 1))[..., ::9, ::9]
+    return torch.cat([each.flatten() for each in (logits, *densities)])
+
+
+def stored_run(name, folder):
+    """Writes a run as that release did, and returns its record and its weights."""
+    with np.load(STORED / "models.npz") as file:
+        record = json.loads(file[name].tobytes())
+    (folder / "config.json").write_text(record["config.json"])
+    weights = {key: made_up(key, shape) for key, shape in record["shapes"].items()}
+    save_file(weights, folder / "model.safetensors")
+    return record, weights
+
+
+MODELS = ["resnet18", "segformer", "stdc", "bisenet", "unet", "segformer with the later form"]
+MODELS += ["gaussian", "kendall", "gaussian-mixture", "kendall-mixture"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_model_gives_its_old_outputs_and_finds_its_moments(tmp_path, name):
+    record, weights = stored_run(name, tmp_path)
+    expected = torch.tensor(record["outputs"])
+    torch.testing.assert_close(
+        outputs(load_model(tmp_path)), expected, rtol=1e-3, atol=1e-3 * expected.std()
+    )
+
+    run = open_run(tmp_path)
+    parts = ["model", "averaged"] if run.config.average else ["model"]
+    checkpoint = {
+        f"{part}.{key}": value.clone() for part in parts for key, value in weights.items()
+    }
+    for index, key in enumerate(record["optimised"]):  # each weight is its own moment
+        moments = {
+            "step": torch.tensor(1.0),
+            "exp_avg": weights[key],
+            "exp_avg_sq": weights[key] ** 2,
+        }
+        checkpoint |= {f"optimizer.{index}.{kind}": value for kind, value in moments.items()}
+    save_file(checkpoint, tmp_path / "checkpoint.safetensors", {"notes": "{}"})
+    load_checkpoint(state := State(run.build(), run.config, torch.device("cpu")), tmp_path)
+    assert all(
+        torch.equal(state.optimizer.state[p]["exp_avg"], p) for p in state.model.parameters()
+    )
+
+
+def test_a_stored_config_still_trains(tmp_path):
+    results = Path(__file__).parents[1] / "figures/results/cpu"
+    config = json.loads((results / "lidc-latents-gaussian-seed0.json").read_bytes())["config"]
+    assert "group_order" in config["model_options"]
+    run = train(synthetic_lesions((4,)), tmp_path, **config | {"steps": 1})
+    assert open_run(run).config.loss_options["beta"] == 5
+
+
+@pytest.mark.parametrize("name", ["own_data", "own_loop"])
+def test_the_released_tutorials_run_unchanged(tmp_path, name):
+    """Each script is the code cells of that tutorial, which assert what they show."""
+    command = [sys.executable, STORED / f"{name}.txt"]
+    environment = os.environ | {"MPLBACKEND": "agg"}
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=environment)
+    assert done.returncode == 0, done.stderr

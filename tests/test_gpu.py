@@ -12,13 +12,11 @@ from hyperkendall.data.synthetic import synthetic_lesions, synthetic_streets
 from hyperkendall.geometry.hyperbolicity import gromov_delta
 from hyperkendall.geometry.vmf import VonMisesFisher
 from hyperkendall.models.catalogue import MODELS
-from hyperkendall.models.unet import halve
-from hyperkendall.training.checkpoints import State
-from hyperkendall.training.devices import make_accelerator
+from hyperkendall.models.segmenters import halve
+from hyperkendall.training.devices import batch_loader, make_accelerator
 from hyperkendall.training.evaluation import evaluate
-from hyperkendall.training.loader import batch_loader
-from hyperkendall.training.loop import Stepper, train
-from hyperkendall.training.setup import plan_run
+from hyperkendall.training.loop import plan_run, train
+from hyperkendall.training.state import State, Stepper
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -66,9 +64,8 @@ def test_batches_made_on_the_device_are_those_of_the_host(tmp_path):
 @pytest.mark.parametrize("model", MODELS)
 def test_a_step_never_waits_for_the_device(tmp_path, model, workers):
     plan = plan_run(synthetic_streets((4,)), tmp_path, {"model": model, "batch_size": 4})
-    network = plan.run.build().to("cuda", memory_format=torch.channels_last)
     accelerator = make_accelerator()
-    step = Stepper(State(network, plan.run.config), accelerator, accelerator.device)
+    step = Stepper(State(plan.run.build(), plan.run.config, accelerator.device), accelerator)
     loader = batch_loader(plan.batches, range(2), accelerator.device, workers, plan.found)
     step(*next(loader))
     torch.cuda.set_sync_debug_mode("error")

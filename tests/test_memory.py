@@ -10,13 +10,13 @@ import numpy as np
 from conftest import COMMAND, TINY, save, write_lesions
 from PIL import Image
 
-from hyperkendall.data.memory import remembered
-from hyperkendall.training import setup
+from hyperkendall.data.cases import remembered
+from hyperkendall.training import loop
 from hyperkendall.training.loop import train
 
 
 def test_ten_times_the_files_hold_no_more_pixels(tmp_path, monkeypatch):
-    monkeypatch.setattr(setup, "remembered", partial(remembered, limit=5 * 400 * 400))
+    monkeypatch.setattr(loop, "remembered", partial(remembered, limit=5 * 400 * 400))
     train(write_lesions(tmp_path / "warm", 4), tmp_path / "warm-up", steps=1, **TINY)
     peaks = []
     for count in [10, 100]:

@@ -12,7 +12,7 @@ import pytest
 import torch
 from conftest import TINY, write_lesions
 
-from hyperkendall.data.layouts import checksum
+from hyperkendall.data.cases import checksum
 from hyperkendall.training import loop
 from hyperkendall.training.evaluation import evaluate
 

@@ -2,21 +2,28 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from conftest import hyperkendall
 from PIL import Image
 
 from hyperkendall.basics import InputError
+from hyperkendall.data.cases import Survey
 from hyperkendall.data.synthetic import synthetic_lesions, synthetic_streets
-from hyperkendall.reproduction.experiments import PRESETS, experiments
-from hyperkendall.reproduction.gallery import EXHIBITS
+from hyperkendall.reproduction import reproduce as jobs
+from hyperkendall.reproduction import study
+from hyperkendall.reproduction.gallery import EXHIBITS, show
 from hyperkendall.reproduction.reproduce import reproduce
+from hyperkendall.reproduction.study import PRESETS, SWEEPS, experiments
 from hyperkendall.training.loop import train
 from hyperkendall.training.runs import open_run
 
@@ -91,6 +98,12 @@ def test_a_mistake_is_one_line_and_writes_nothing(tmp_path, arguments, message):
     assert not any(tmp_path.iterdir())
 
 
+def difference(a, b):
+    """Between two pictures, blurred, since letters are drawn differently on other machines."""
+    first, second = (np.asarray(picture.convert("RGB").reduce(8), float) for picture in (a, b))
+    return np.abs(first - second).mean()
+
+
 def test_the_committed_figures_and_tables_come_back_from_the_results(tmp_path):
     committed = Path(__file__).parents[1] / "figures"
     (tmp_path / "figures").mkdir()
@@ -102,8 +115,16 @@ def test_the_committed_figures_and_tables_come_back_from_the_results(tmp_path):
         assert f"({path.name})" in index
         if path.suffix == ".md":
             assert path.read_bytes() == (committed / path.name).read_bytes()
-        else:  # fonts are drawn differently from one machine to another
-            assert Image.open(path).size == Image.open(committed / path.name).size
+        else:
+            ours, stored = Image.open(path), Image.open(committed / path.name)
+            others = [Image.open(p) for p in committed.glob("*.png") if p.name != path.name]
+            wrong = [
+                Image.new("RGB", ours.size, "white"),
+                *(o for o in others if o.size == ours.size),
+            ]
+            assert difference(ours, stored) < min(difference(w, stored) for w in wrong) / 4, (
+                path.name
+            )
 
 
 def test_no_committed_panel_shows_real_images():
@@ -126,3 +147,37 @@ def test_a_failed_run_does_not_hold_up_the_others(tmp_path):
         reproduce(out, None, "synthetic", only, "cpu", pretrained={"stdc": str(weights)}, steps=2)
     assert [path.name for path in out.glob("*.png")] == ["kendall-figure-2.png"]
     assert len(reproduce(out, None, "synthetic", only, "cpu", steps=2)) == 2
+
+
+def test_changing_the_list_of_experiments_changes_no_table(monkeypatch):
+    committed, usual = Path(__file__).parents[1] / "figures", study.lesion_variants
+    added = {"k-5": {"model": "kendall", "model_options": {"k": 5}}}
+    monkeypatch.setattr(study, "lesion_variants", lambda beta: usual(beta) | added)
+    monkeypatch.setitem(PRESETS, "cpu", replace(PRESETS["cpu"], beta=1))
+    monkeypatch.setitem(SWEEPS, "t", (1.02, 1.2, 1.869, 2.294, 2.718))
+    for name in ["kendall-table-3", "kendall-verdicts", "hyperul-table-3"]:
+        assert show(name, committed).markdown() == (committed / f"{name}.md").read_text("utf-8")
+
+
+def test_a_new_result_gets_a_row_under_its_own_settings(tmp_path):
+    folder = shutil.copytree(
+        Path(__file__).parents[1] / "figures/results/cpu", tmp_path / "results/cpu"
+    )
+    for seed in range(2):
+        record = json.loads((folder / f"lidc-latents-k-8-seed{seed}.json").read_bytes())
+        record["config"]["model_options"]["k"], record["test"]["ged"] = 5, 0.1 + seed / 5
+        (folder / f"lidc-latents-anything-seed{seed}.json").write_text(json.dumps(record))
+    table = show("kendall-table-3", tmp_path)
+    assert [row["Change"] for row in table.rows[4:7]] == ["k = 3", "k = 5", "k = 8"]
+    assert table.rows[5]["GED ↓"] == "0.200 ± 0.141" and "2 to 3 seeds" in table.notes[0]
+
+
+def test_six_runs_train_six_times_and_read_the_data_once(tmp_path, monkeypatch):
+    trained, looks, add = [], Counter(), Survey.add
+    monkeypatch.setattr(jobs, "train", lambda *a, **k: trained.append(train(*a, **k)))
+    monkeypatch.setattr(Survey, "add", lambda s, c, *a: looks.update([c.name]) or add(s, c, *a))
+    reproduce(tmp_path, preset="synthetic", only=["kendall-figure-2"], device="cpu", steps=2)
+    assert len(trained) == 6 and set(looks.values()) == {
+        2
+    }  # in its split's survey, and the whole's
+    assert not list(tmp_path.rglob("checkpoint.*"))

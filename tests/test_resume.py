@@ -16,11 +16,11 @@ from safetensors import safe_open
 
 from hyperkendall.basics import InputError
 from hyperkendall.data.batches import Batches
-from hyperkendall.training.checkpoints import State, load_checkpoint
 from hyperkendall.training.evaluation import evaluate
 from hyperkendall.training.loop import train
 from hyperkendall.training.prediction import predict
 from hyperkendall.training.runs import open_run
+from hyperkendall.training.state import State, load_checkpoint
 
 SETTINGS = {"steps": 60, "batch_size": 2, "average": 0.9, "validations": 3}
 
@@ -132,7 +132,7 @@ def test_float16_resumes_with_its_gradient_scale(lesions, tmp_path, monkeypatch)
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_resumed_checkpoint_is_not_left_mapped(lesions, tmp_path):
     run = open_run(train(lesions, tmp_path / "run", steps=1, **TINY))
-    load_checkpoint(state := State(run.build(), run.config), run.folder)
+    load_checkpoint(state := State(run.build(), run.config, torch.device("cpu")), run.folder)
     assert state.notes.step == 1 and str(run.folder) not in Path("/proc/self/maps").read_text()
 
 

@@ -42,7 +42,7 @@ class Learned(nn.Module):
 
 
 class Awkward(nn.Module):
-    """With tied and frozen weights, a `view`, and a dict for an answer."""
+    """With tied and frozen weights, a `view`, a kept activation, and a dict for an answer."""
 
     def __init__(self):
         super().__init__()
@@ -51,7 +51,7 @@ class Awkward(nn.Module):
         self.first.bias.requires_grad_(False)
 
     def forward(self, images):
-        maps = self.again(self.middle(self.first(images)).relu())
+        self.seen = maps = self.again(self.middle(self.first(images)).relu())
         return {"out": self.last(maps.view(len(maps), -1).view(maps.shape))}
 
 
@@ -66,6 +66,12 @@ PAIRS = {
     ),
     "one logit": lambda: (small(1), nn.BCEWithLogitsLoss()),
     "awkward": lambda: (Awkward(), Learned()),
+    "deep supervision": lambda: (
+        monai.networks.nets.DynUNet(
+            2, 1, 2, [3] * 3, [1, 2, 2], [2, 2], [4] * 3, deep_supervision=True
+        ),
+        monai.losses.DiceLoss(softmax=True, weight=2.0),
+    ),
 }
 
 
@@ -107,7 +113,8 @@ def test_train_changes_the_network_and_load_does_not(data, tmp_path, caplog):
     hk.train(data, tmp_path / "b", model=network, **BRIEF)
     assert "trained before" in caplog.text
     assert torch.equal(hk.load(first, network, "cpu").model.network[0].weight, kept)
-    assert not torch.equal(network[0].weight, kept)
+    hk.train(data, first, model=network, **BRIEF)
+    assert "already finished" in caplog.text and not torch.equal(network[0].weight, kept)
 
 
 def test_a_run_of_one_s_own_network_says_what_it_needs(data, lesions, tmp_path):
@@ -158,6 +165,7 @@ def test_a_torch_dataset_trains_as_its_arrays_do(data, tmp_path):
         ({"data": Pairs(flips=True)}, "random transforms"),
         ({"data": torch.utils.data.DataLoader(Pairs())}, "give its `dataset`"),
         ({"data": (IMAGES, MASKS)}, "from_arrays"),
+        ({"model": small(), "encoder_rate": 0.1}, "needs a model with a part"),
         ({"model": nn.Conv2d}, "an instance"),
         ({"model": small(3)}, "the data has 2 classes"),
         ({"model": small(), "model_options": {"depth": 1}}, "Give an object its own"),
@@ -197,3 +205,57 @@ def test_registered_functions_take_their_own_options(data, tmp_path, monkeypatch
     )
     with pytest.raises(hk.InputError, match="Did you mean 'gamma'"):
         hk.train(data, tmp_path / "typo", loss_options={"gama": 2}, **mine)
+
+
+def test_objects_that_training_changed_still_resume_and_edited_ones_do_not(
+    data, tmp_path, monkeypatch
+):
+    weights, seen = [1.0, 2.0], []
+
+    def loss(logits, target):
+        seen.append(1)
+        return F.cross_entropy(logits, target, torch.tensor(weights))
+
+    call = {"model": nn.Sequential(nn.LazyConv2d(2, 1)), "loss": loss} | BRIEF
+    with monkeypatch.context() as stopping, pytest.raises(KeyboardInterrupt):
+        stop_at(stopping, 10)
+        hk.train(data, tmp_path, **call)
+    assert hk.load(hk.train(data, tmp_path, **call), call["model"]).finished
+    weights[1] = 5.0
+    with pytest.raises(hk.InputError, match="holds a different run"):
+        hk.train(data, tmp_path, **call)
+
+
+def test_a_study_never_takes_one_run_for_another(tmp_path, monkeypatch):
+    monkeypatch.setitem(catalogue.LOSSES, "mine", None)
+    hk.register_loss("mine", lambda logits, target: F.cross_entropy(logits, target))
+    settings = TINY | {"loss": "mine", "steps": 1, "seed": np.int64(0)}
+    folds = [
+        hk.from_arrays(IMAGES, MASKS, splits=["train"] * n + ["test"] * (30 - n)) for n in (9, 20)
+    ]
+    runs = [hk.Experiment(fold, settings, variant="a/b") for fold in folds]
+    results = hk.run_experiments(
+        [*runs, hk.Experiment(folds[0], settings | {"flip": True})], tmp_path
+    )
+    assert sorted(results["test.images"]) == [10, 21]
+
+    with pytest.raises(hk.InputError, match="Two experiments"):
+        hk.run_experiments(
+            [hk.Experiment(folds[0], {"steps": n}, variant="x") for n in (1, 2)], tmp_path
+        )
+    hk.register_loss("mine", lambda logits, target: -F.cross_entropy(logits, target))
+    with pytest.raises(hk.InputError, match="other settings or code"):
+        hk.run_experiments(runs, tmp_path)
+
+
+def test_validation_images_never_pass_for_test_images(tmp_path, monkeypatch):
+    def split(*order):
+        return hk.from_arrays(IMAGES, MASKS, splits=np.repeat(["train", *order], 10))
+
+    with monkeypatch.context() as stopping, pytest.raises(KeyboardInterrupt):
+        stop_at(stopping, 10)
+        hk.train(split("val", "test"), tmp_path, **TINY | BRIEF)
+    with pytest.raises(hk.InputError, match="now for validation"):
+        hk.train(split("test", "val"), tmp_path, **TINY | BRIEF)
+    again = hk.from_arrays(IMAGES[10:20], MASKS[10:20], splits=["test"] * 10)
+    assert "chose the run's weights" in hk.evaluate(tmp_path, again)["warnings"][1]

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -25,7 +26,7 @@ from hyperkendall.data.cases import (
     default_colours,
     split_by_hash,
 )
-from .files import Extent, Labels, Scaling
+from .files import Extent, Labels, Scaling, odd_ones
 from .own import identical, joined
 
 # %% ../../nbs/6_library/06_arrays.ipynb #48b623a4
@@ -74,10 +75,12 @@ def _stored(items: Any, index: int) -> Arrays:
     image, masks = as_pixels(image), as_array(masks)
     masks = masks[..., 0] if masks.ndim == 3 and masks.shape[-1] == 1 else masks
     pixels = channels_first(image, lambda shape: shape[1:] == masks.shape[-2:])
-    if pixels is None or masks.ndim not in (2, 3):
+    volume = image.shape == masks.shape and image.ndim == 3 and len(image) not in (1, 3, 4)
+    if pixels is None or masks.ndim not in (2, 3) or volume:
         raise InputError(
             f"Case {index} has an image {image.shape} and a mask {masks.shape}. "
-            "Expected (H, W), (H, W, C) or (C, H, W), with class ids (H, W) or (raters, H, W)."
+            "Expected (H, W), (H, W, C) or (C, H, W), with class ids (H, W) or (raters, H, W). "
+            "Cut volumes into slices, with their scans as `groups`."
         )
     return pixels, masks.reshape(-1, *masks.shape[-2:])
 
@@ -90,11 +93,11 @@ def _read(items: Any, index: int, table: Mapping[int, int]) -> Arrays:
     return Scaling().floats(pixels, f"Case {index}"), ids
 
 # %% ../../nbs/6_library/06_arrays.ipynb #1d7e9b5e
-def _table(values: set[float], count: int, ignore: int | None) -> dict[int, int]:
+def _table(values: set[float], count: int, ignore: int | Sequence[int] | None) -> dict[int, int]:
     """Each mask value's class id, for `count` named classes if that isn't 0."""
     if values == {0, 255} and ignore is None and count in (0, 2):
         return {0: 0, 255: 1}
-    voids = {IGNORE} if ignore is None else {IGNORE, ignore}
+    voids = {IGNORE, *np.ravel([] if ignore is None else ignore).tolist()}
     ids = sorted(values - voids)
     if odd := [value for value in ids if value not in range(count or IGNORE)]:
         raise InputError(
@@ -112,29 +115,51 @@ def _table(values: set[float], count: int, ignore: int | None) -> dict[int, int]
     return {i: i for i in range(count)} | dict.fromkeys(voids, IGNORE)
 
 
-def _is_one_hot(masks: np.ndarray) -> bool:
-    return len(masks) > 1 and bool((np.count_nonzero(masks, 0) == 1).all())
+def _layers(masks: np.ndarray) -> np.ndarray:
+    """If several masks mark something: the pixels that two or more mark, and that any does."""
+    marks = np.count_nonzero(masks, 0)
+    several = np.count_nonzero(masks.any((1, 2))) > 1
+    return several * np.array([np.count_nonzero(marks > 1), np.count_nonzero(marks)])
 
 # %% ../../nbs/6_library/06_arrays.ipynb #81c95107
 def _for_each(values: Any, count: int, what: str) -> list[str]:
-    listed = [] if values is None else list(map(str, np.asarray(values).tolist()))
-    if values is not None and len(listed) != count:
-        raise InputError(f"There are {count} images, but {len(listed)} {what}.")
-    return listed
+    if values is None:
+        return []
+    if (array := np.asarray(values)).shape != (count,):
+        raise InputError(f"Expected {what} for each of {count} images, got {array.shape}.")
+    whole = array.dtype.kind == "f" and (array == array.round()).all()
+    return list(map(str, (array.astype(int) if whole else array).tolist()))
+
+
+def _class_names(classes: Any) -> list[str]:
+    if isinstance(classes, int):
+        return [f"class {index}" for index in range(classes)]
+    if isinstance(classes, Mapping) and set(classes) == set(range(len(classes))):
+        classes = [classes[index] for index in range(len(classes))]
+    if isinstance(classes, Mapping | str):
+        raise InputError("`classes` must list the name of each id, from 0.")
+    return [] if classes is None else list(map(str, classes))
 
 
 def _look(items: Any) -> tuple[list[tuple[Extent, str]], set[float]]:
     """Each image's extent and checksum, and all the values in the masks."""
-    looks, values, one_hot = [], set[float](), True
+    looks, values, marked = [], set[float](), np.zeros(2)
     for index in progress(range(len(items)), "Reading"):
         pixels, masks = _stored(items, index)
         looks.append((Extent.of(pixels), checksum(pixels)))
         values.update(pd.unique(masks.ravel()).tolist())
-        one_hot = one_hot and _is_one_hot(masks)
+        marked += _layers(masks)
         if len(values) > IGNORE + 2:  # far more than there can be classes
             break
-    if one_hot:
-        raise InputError("The masks are one-hot. Give class ids: their argmax over the classes.")
+    if marked[0] < marked[1] / 100:
+        raise InputError(
+            "The masks are one-hot, or of raters who never agree. Give class ids (H, W)."
+        )
+    extents = {f"Case {index}": extent for index, (extent, _) in enumerate(looks)}
+    if odd := odd_ones(extents):
+        raise InputError(
+            f"{odd[0]} holds {extents[odd[0]]}, unlike most. Give all images one type and one unit."
+        )
     for index in np.linspace(0, len(looks) - 1, 24).astype(int).tolist():
         if checksum(_stored(items, index)[0]) != looks[index][1]:
             raise InputError(
@@ -151,11 +176,14 @@ def _group_in(name: str) -> str | None:
 def from_dataset(
     items: Any,
     groups: Any = None,
-    classes: Sequence[str] = (),
+    classes: Sequence[str] | int | None = None,
     splits: Any = None,
-    ignore: int | None = None,
+    ignore: int | Sequence[int] | None = None,
 ) -> Dataset:
     """A data set from a torch Dataset or a list, whose items are read when they are needed."""
+    if isinstance(items, Mapping):
+        splits = [split for split, part in items.items() for _ in range(len(part))]
+        items = torch.utils.data.ConcatDataset(list(items.values()))
     if not (hasattr(items, "__getitem__") and hasattr(items, "__len__") and len(items)):
         raise InputError(
             "Expected a folder, from_arrays(...) or a Dataset with items, "
@@ -167,14 +195,12 @@ def from_dataset(
         _for_each(splits, len(items), "splits"),
     )
     looks, values = _look(items)
-    table, cases = _table(values, len(classes), ignore), []
+    table, cases = _table(values, len(named := _class_names(classes)), ignore), []
     for index, (extent, digest) in enumerate(looks):
         name = (f"{groups[index]}/" if groups else "") + f"{index}-{digest[:6]}"
         read = partial(_read, items, index, table)
         cases.append(Case(name, groups[index] if groups else digest, read, extent=extent))
-    names = list(map(str, classes)) or [
-        f"class {i}" for i in range(1 + max(set(table.values()) - {IGNORE}))
-    ]
+    names = named or _class_names(1 + max(set(table.values()) - {IGNORE}))
     data = Dataset("arrays", names, default_colours(len(names)), {}, hashed=not splits)
     data.labels, data.group_of = Labels(table), _group_in
     data.scaling = Scaling(
@@ -187,9 +213,9 @@ def from_arrays(
     images: Any,
     masks: Any,
     groups: Any = None,
-    classes: Sequence[str] = (),
+    classes: Sequence[str] | int | None = None,
     splits: Any = None,
-    ignore: int | None = None,
+    ignore: int | Sequence[int] | None = None,
 ) -> Dataset:
     """A data set from images (N, H, W[, C]) and masks (N[, R], H, W), or from lists of them."""
     if len(images) != len(masks):
@@ -205,8 +231,6 @@ def _split(data: Dataset, cases: list[Case], given: list[str], digests: list[str
         check_choice("split", split, SPLITS)
         data.splits.setdefault(split, []).append(case)
     train, val, test = ({c.group for c in data.cases(s) if c.name in lit} for s in SPLITS)
-    if shared := [c.name for c in cases if c.group in train & (val | test)]:
-        raise InputError(
-            f"The same group or image is in train and in another split: {some(shared)}."
-        )
+    if shared := [c.name for c in cases if c.group in train & (val | test) | val & test]:
+        raise InputError(f"The same group or image is in two splits: {some(shared)}.")
     return data

@@ -4,8 +4,9 @@
 
 # %% auto #0
 __all__ = ['KOHL_WIDTHS', 'KOHL_TRAINING', 'MODELS', 'BEST_T', 'LOSSES', 'CUSTOM', 'Facts', 'segmenter_recipe', 'sampler_recipe',
-           'Entry', 'defaults_of', 'register_model', 'register_loss', 'register_latent', 'model_entry', 'loss_entry',
-           'complete_options', 'complete_loss_options', 'build_loss', 'WithPoincareHead', 'build_model']
+           'Entry', 'defaults_of', 'registered_code', 'register_model', 'register_loss', 'register_latent',
+           'model_entry', 'loss_entry', 'complete_options', 'complete_loss_options', 'build_loss', 'WithPoincareHead',
+           'build_model']
 
 # %% ../../nbs/6_library/17_catalogue.ipynb #b3eb88ac
 import inspect
@@ -28,7 +29,7 @@ from hyperkendall.losses.hyperul import (
     ShuffledHyperULLoss,
 )
 from ..losses.later_form import PoincareHead, SoftmaxHyperULLoss
-from .foreign import ForeignNetwork
+from .foreign import ForeignNetwork, code_checksum
 from .interface import Heads, Model, Sampler, Segmenter
 from .latents import Latent
 from .probunet import LATENTS, Elbo, ProbabilisticUNet
@@ -145,25 +146,43 @@ CUSTOM = "custom"  # what a run calls a network or a loss that it was given as a
 _OURS = frozenset([*MODELS, *LOSSES, CUSTOM])
 
 
-def _free(name: str) -> str:
+def _free(name: str, make: Any) -> str:
+    if isinstance(make, nn.Module) or not callable(make):
+        raise InputError(f"Register a class or a function that builds {name}, not an instance.")
     if name in _OURS:
         raise InputError(f"The name {name!r} is taken. Choose another.")
     return name
 
 
+def _foreign_recipe(facts: Facts, paper: bool) -> Settings:
+    usual = segmenter_recipe(facts, paper)
+    rounded = {"window": [side + -side % 32 for side in usual["window"]]}  # a given one stays
+    return usual | rounded | ({} if paper else {"learning_rate": 1e-3})
+
+
+def registered_code(model: Any, loss: Any) -> str | None:
+    """A checksum of whichever of the two are names that a user registered."""
+    entries = [
+        table[n]
+        for table, n in [(MODELS, model), (LOSSES, loss)]
+        if isinstance(n, str) and n in table.keys() - _OURS
+    ]
+    return code_checksum([entry.latent or entry.make for entry in entries]) if entries else None
+
+
 def register_model(name: str, make: Callable[..., nn.Module], **defaults: Any) -> None:
     """Let `model=name` build `make(in_channels, num_classes, **model_options)`."""
-    MODELS[_free(name)] = Entry(make, defaults)
+    MODELS[_free(name, make)] = Entry(make, defaults, recipe=_foreign_recipe, stride=1)
 
 
 def register_loss(name: str, make: Callable[..., Any], **defaults: Any) -> None:
     """Let `loss=name` build `make(**loss_options)`. A function of (logits, target) will do too."""
-    LOSSES[_free(name)] = Entry(make, defaults)
+    LOSSES[_free(name, make)] = Entry(make, defaults)
 
 
 def register_latent(name: str, make: type[Latent], **defaults: Any) -> None:
     """Let `model=name` build a Probabilistic U-Net with this latent."""
-    LATENTS[_free(name)] = make
+    LATENTS[_free(name, make)] = make
     MODELS[name] = _latent(name, defaults)
 
 # %% ../../nbs/6_library/17_catalogue.ipynb #1d84e489
@@ -171,7 +190,7 @@ def model_entry(model: str | nn.Module) -> Entry:
     if isinstance(model, Sampler):
         return Entry(type(model), recipe=partial(_own_sampler_recipe, model), stride=1)
     if isinstance(model, nn.Module):
-        return Entry(type(model), {"learning_rate": 1e-3, "pretrained": False})
+        return Entry(type(model), {"pretrained": False}, recipe=_foreign_recipe, stride=1)
     if not isinstance(model, str):
         raise InputError(f"model must be a name or an instance of nn.Module, not {model!r}.")
     library, _, encoder = model.partition("/")
@@ -252,6 +271,7 @@ class WithPoincareHead(Segmenter):
     def __init__(self, network: Segmenter, c: float) -> None:
         super().__init__(network.standardise.channels, network.num_classes)
         self.network, self.stride, self.tile = network, network.stride, network.tile
+        self.smallest = network.smallest
         self.head = PoincareHead(network.num_classes, network.num_classes, c)
         self.layout = network.layout
 
@@ -289,6 +309,15 @@ def build_model(
     """A new model of that name, or one around a network. A `curvature` adds the Poincaré head."""
     if isinstance(model, str):
         make = partial(model_entry(model).make, channels, classes)
+        if len(defaults_of(make.func)) < 2 or {*list(defaults_of(make.func))[2:]} & {
+            "in_channels",
+            "classes",
+            "num_classes",
+        }:
+            raise InputError(
+                f"{model} must be built from (in_channels, num_classes, ...). "
+                "Wrap it in a function."
+            )
         model = validated(make, complete_options(model, options or {}), f"option of {model}")
     if not isinstance(model, Model):
         model = ForeignNetwork(cast(nn.Module, model), channels, classes, window)

@@ -278,6 +278,7 @@ class Segmenter(Model):
     encoder: nn.Module
     default_weights: str | None = None
     stride = (32, 32)  # sizes are padded to a multiple of this
+    smallest = (0, 0)  # and to at least this
     tile: Sequence[int] | None = None  # the largest size that it takes, if there is one
     zoom = 1.0
 
@@ -291,8 +292,12 @@ class Segmenter(Model):
         """Logits (N, classes, H, W)."""
         self.standardise.check(images)
         view = zoomed(images, self.zoom)
-        (height, width), (down, across) = view.shape[-2:], self.stride
-        padded = F.pad(view, (0, -width % across, 0, -height % down), "replicate")
+        height, width = view.shape[-2:]
+        sides = zip((height, width), self.stride, self.smallest, strict=True)
+        below, beside = (
+            max(-side % step, least + -least % step - side) for side, step, least in sides
+        )
+        padded = F.pad(view, (0, beside, 0, below), "replicate")
         logits = resize(with_two_logits(self.heads(padded).logits.float()), padded.shape[-2:])
         return resize(logits[..., :height, :width], images.shape[-2:])
 

@@ -10,7 +10,6 @@ import itertools
 import math
 import os
 import statistics
-import timeit
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,7 +23,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
-from torch.utils.benchmark import timer
 
 from ..basics import InputError, log, seeded, to_json, write_whole
 from ..data.layouts import open_dataset, open_public
@@ -39,6 +37,7 @@ from hyperkendall.training.devices import (
     describe_device,
     make_accelerator,
     pick_device,
+    timed,
 )
 from ..training.loop import plan_run
 from ..training.state import State, Stepper
@@ -82,8 +81,7 @@ class Row:
 def measure(row: Row, device: torch.device) -> dict[str, Any]:
     sides = [row.ours] if isinstance(row.baseline, int) else [row.ours, row.baseline]
     rounds = [
-        [timeit.timeit(work, number=1, timer=timer) for work in sides]
-        for _ in range(row.rounds + 2 * (row.rounds > 0))
+        [timed(work, device)[0] for work in sides] for _ in range(row.rounds + 2 * (row.rounds > 0))
     ][2:]
     seconds = [statistics.median(times) for times in zip(*rounds, strict=True)]
     sizes = [peak_bytes(work, device) for work in sides] + [row.baseline] * (len(sides) == 1)

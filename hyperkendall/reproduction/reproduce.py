@@ -28,7 +28,7 @@ import torch
 from ..basics import CONSOLE, InputError, check_choice, log, seeded, to_json, write_whole
 from ..data.cases import SPLITS, Dataset, refuse, remembered, spread, surveyed
 from ..data.layouts import PUBLIC, Data, open_dataset, open_public
-from ..models.catalogue import complete_loss_options
+from ..models.catalogue import complete_loss_options, registered_code
 from ..papers.embeddings import describe_delta, image_features, pixel_embeddings
 from .gallery import EXHIBITS, chosen, draw
 from .results import RESULT_FORMAT, Results, read_result
@@ -213,16 +213,14 @@ def _check_data(study: Study, experiment: Experiment) -> None:
         [*data.problems, *(p for found in data.surveys.values() for p in found.problems), *lacking]
     )
     preset, file = json.loads(to_json(replace(study.preset, weights={}))), f"split-{name}.json"
+    splits = {
+        s: {"images": len(data.cases(s)), "groups": sorted({case.group for case in data.cases(s)})}
+        for s in SPLITS
+    }
+    seen = {"fingerprint": data.surveys["all"].fingerprint} | splits
     if not study.path(file).exists():
-        splits = {
-            s: {"images": len(data.cases(s)), "groups": sorted({c.group for c in data.cases(s)})}
-            for s in SPLITS
-        }
-        study.write(
-            file, {"fingerprint": data.surveys["all"].fingerprint, "preset": preset} | splits
-        )
-    stored = read_result(study.path(file))
-    if stored["fingerprint"] != data.surveys["all"].fingerprint:
+        study.write(file, seen | {"preset": preset})
+    if (stored := read_result(study.path(file))) | seen != stored:
         raise InputError(
             f"The results in {study.out} are from other {name} data. Choose another --out."
         )
@@ -234,12 +232,15 @@ def _check_data(study: Study, experiment: Experiment) -> None:
 
 def check_study(study: Study, runs: Sequence[Experiment]) -> None:
     by_data = {id(study.data(run.data)): run for run in runs}  # any that is missing fails here
+    by_name: dict[str, Experiment] = {}
     for run in runs:
-        path = study.path(f"{run.name}.json")
-        if path.exists() and read_result(path)["settings"] != json.loads(to_json(run.settings)):
-            raise InputError(
-                f"{path} is from other settings than this preset's. Choose another --out."
-            )
+        if by_name.setdefault(run.name, run).settings != run.settings:
+            raise InputError(f"Two experiments are called {run.name}. Give each its own variant.")
+        if (path := study.path(f"{run.name}.json")).exists():
+            stored = read_result(path)
+            code = registered_code(stored["config"]["model"], stored["config"]["loss"])
+            if stored["settings"] != run.settings or stored["config"].get("code") != code:
+                raise InputError(f"{path} is from other settings or code. Choose another --out.")
     for run in by_data.values():
         _check_data(study, run)
 
@@ -252,7 +253,7 @@ def run_experiments(
     device: str = "auto",
 ) -> Results:
     """Train and score the `runs` that have no result in `out`. `data` holds any public data."""
-    for run in runs:
+    for run in (runs := [runs] if isinstance(runs, Experiment) else list(runs)):
         check_choice("family", run.family, SCORES)
         if not all(
             isinstance(check_settings(run.settings).get(key, ""), str) for key in ("model", "loss")

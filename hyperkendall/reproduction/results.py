@@ -228,7 +228,8 @@ def _tidy(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     scores = pd.DataFrame(
         [_flat({k: v for k, v in r.items() if k not in described}) for r in records]
     )
-    return settings.where(settings.notna(), None), scores
+    settings = settings.where(settings.notna(), None).drop_duplicates()  # one run under two names
+    return settings, scores.loc[settings.index]
 
 # %% ../../nbs/5_reproduction/04_results.ipynb #5c1a6d9e
 class Lacking(InputError):
@@ -253,7 +254,9 @@ class Selection:
 
     def where(self, **query: Any) -> "Selection":
         rows = self.settings.to_dict("index").items()
-        if found := [i for i, row in rows if all(row.get(k) == v for k, v in query.items())]:
+        if found := [
+            i for i, row in rows if all(row.get(k) == _hashable(v) for k, v in query.items())
+        ]:
             return self._only(found)
         raise Lacking(f"No result has {', '.join(f'{k} = {v}' for k, v in query.items())}.")
 
@@ -303,6 +306,33 @@ class Selection:
     def __getitem__(self, score: str) -> np.ndarray:
         check_choice("score", score, self.scores.columns)
         return self.scores[score].to_numpy()
+
+    def _scored(self, score: str | None) -> tuple[str, dict[str, np.ndarray]]:
+        if not len(self.scores):
+            raise Lacking("There are no results here.")
+        usual = [f"{s}.{name}" for s in ("test", "single", "val") for name in ("ged", "miou")]
+        if not (score := score or next((name for name in usual if name in self.runs), None)):
+            raise Lacking("These runs have no scores, since their data has only a training split.")
+        having = self._only(pd.notna(self[score]))
+        return score, {label: arm[score] for label, arm in labelled(having).items()}
+
+    def table(self, score: str | None = None) -> Table:
+        """A score for each arm. By default, the test split's GED or mIoU."""
+        score, arms = self._scored(score)
+        rows = [{"Run": k, "Seeds": str(len(v)), score: mean_text(v, 3)} for k, v in arms.items()]
+        return Table("Results", rows, ["Mean, and standard deviation over seeds."])
+
+    def plot(self, score: str | None = None) -> Figure:
+        """The same as a chart."""
+        score, arms = self._scored(score)
+        with plt.rc_context(STYLE):
+            figure, ax = plt.subplots(figsize=(6, 1.1 + 0.35 * len(arms)))
+            dots(ax, arms, score)
+            plt.close(captioned_chart(figure, ax))
+        return figure
+
+    def _repr_markdown_(self) -> str:
+        return self.table().markdown()
 
 
 def paired(score: str, *arms: Selection) -> np.ndarray:
@@ -392,31 +422,6 @@ class Results(Selection):
         """One sentence on where the scores of `arms` come from."""
         devices = (device for arm in arms for device in arm["training.device"])
         return self.describe(arms[0].usual["data"], arms[0].usual, devices)
-
-    def _scored(self, score: str | None, query: Settings) -> tuple[str, dict[str, np.ndarray]]:
-        runs = self.where(**query)
-        usual = [f"{s}.{name}" for s in ("test", "single", "val") for name in ("ged", "miou")]
-        score = score or next((name for name in usual if name in runs.runs), usual[0])
-        having = runs._only(pd.notna(runs[score]))
-        return score, {label: arm[score] for label, arm in labelled(having).items()}
-
-    def table(self, score: str | None = None, **query: Any) -> Table:
-        """A score for each arm that fits `query`. By default, the test split's GED or mIoU."""
-        score, arms = self._scored(score, query)
-        rows = [{"Run": k, "Seeds": str(len(v)), score: mean_text(v, 3)} for k, v in arms.items()]
-        return Table(f"Study {self.name}", rows, ["Mean, and standard deviation over seeds."])
-
-    def plot(self, score: str | None = None, **query: Any) -> Figure:
-        """The same as a chart."""
-        score, arms = self._scored(score, query)
-        with plt.rc_context(STYLE):
-            figure, ax = plt.subplots(figsize=(6, 1.1 + 0.35 * len(arms)))
-            dots(ax, arms, score)
-            plt.close(captioned_chart(figure, ax))
-        return figure
-
-    def _repr_markdown_(self) -> str:
-        return self.table().markdown()
 
 
 def draw_curves(ax: plt.Axes, arms: Mapping[str, Selection], score: str, label: str) -> None:

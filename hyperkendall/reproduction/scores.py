@@ -9,9 +9,8 @@ __all__ = ['UNCERTAIN_RATIO', 'BOUNDARY_WIDTH', 'SNAPSHOTS', 'SCORES', 'uncertai
 
 # %% ../../nbs/5_reproduction/02_scores.ipynb #c462594d
 import math
-import timeit
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,7 +21,6 @@ import scipy.ndimage
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils.benchmark import timer
 
 from ..basics import IGNORE, central, margins, seeded
 from ..data.batches import Batches
@@ -35,7 +33,7 @@ from ..metrics.pixels import rim
 from ..metrics.shape import coherence
 from ..models.interface import Request, count_parameters
 from .study import Preset
-from ..training.devices import make_accelerator
+from ..training.devices import make_accelerator, timed
 from ..training.runs import Run, load
 from ..training.scoring import blind_sampler, score_samples
 from ..training.state import State, Stepper
@@ -200,10 +198,6 @@ def probe_latent(run: Run, cases: Sequence[Case]) -> dict[str, float]:
         }
 
 # %% ../../nbs/5_reproduction/02_scores.ipynb #40edf731
-def _fastest(work: Callable[[], Any]) -> float:
-    return min(timeit.repeat(work, number=1, repeat=12, timer=timer))
-
-
 def measure_cost(run: Run, cases: Sequence[Case]) -> dict[str, float]:
     """Weights, and seconds for a training step and for one image's samples."""
     state = State(run.build(), run.config, run.model.device)
@@ -216,8 +210,10 @@ def measure_cost(run: Run, cases: Sequence[Case]) -> dict[str, float]:
 
     return {
         "parameters": count_parameters(run.model),
-        "step_seconds": _fastest(first_step),
-        "sample_seconds": _fastest(partial(draw_in_window, run, cases[0], image)),
+        "step_seconds": min(timed(first_step, run.model.device, 12)),
+        "sample_seconds": min(
+            timed(partial(draw_in_window, run, cases[0], image), run.model.device, 12)
+        ),
     }
 
 # %% ../../nbs/5_reproduction/02_scores.ipynb #20e6d5e0

@@ -10,16 +10,24 @@ __all__ = ['NETWORKS', 'SWEEPS', 'COMPARED_LOSSES', 'LATENT_MODELS', 'PRESETS', 
 import hashlib
 import itertools
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..basics import Settings, merge
+from ..data.cases import SPLITS, Dataset
 from ..data.layouts import Data
 from ..models.catalogue import BEST_T, KOHL_TRAINING, KOHL_WIDTHS, complete_loss_options
+from ..training.config import as_plain
 
 # %% ../../nbs/5_reproduction/01_study.ipynb #3da343e9
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:8]
+
+
 @dataclass(frozen=True)
 class Experiment:
     """One training run, on a folder, a data set or the name of a public or built-in one."""
@@ -29,20 +37,25 @@ class Experiment:
     family: str = "own"  # or the papers' "networks", "losses" and "latents"
     variant: str = ""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "settings", as_plain(self.settings))
+
     @property
     def seed(self) -> int:
         return self.settings.get("seed", 0)
 
-    @property
+    @cached_property
     def data_name(self) -> str:
         if isinstance(self.data, str | Path):
             return Path(self.data).absolute().name
-        return getattr(self.data, "layout", "arrays")
+        if isinstance(self.data, Dataset) and not self.data.synthetic:  # as when it is one fold
+            names = [[case.name for case in self.data.cases(split)] for split in SPLITS]
+            return f"{self.data.layout}-{_digest(names)}"
+        return getattr(self.data, "layout", type(self.data).__name__)
 
     @property
     def name(self) -> str:
-        rest = json.dumps({**self.settings, "seed": 0}, sort_keys=True, default=str)
-        variant = self.variant or hashlib.sha256(rest.encode()).hexdigest()[:8]
+        variant = re.sub(r"[^\w.=-]", "_", self.variant) or _digest({**self.settings, "seed": 0})
         return f"{self.data_name}-{self.family}-{variant}-seed{self.seed}"
 
     @property
@@ -176,7 +189,12 @@ def demo_preset(real: bool) -> Preset:
         else _scaled_down(300, 0, 300, True, multiscale=4)
     )
     pairs = ("segformer-baseline", "segformer-hyperul", "gaussian", "kendall")
-    watched = small.networks | {"validations": 4, "validation_cases": 20}
+    watched = small.networks | {
+        "validations": 4,
+        "validation_cases": 20,
+        "scales": (0.9, 1.2),
+        "clip": 1.0,
+    }
     return replace(small, networks=watched, seeds=(0,), t=1.02, variants=pairs)
 
 

@@ -153,6 +153,11 @@ def held_out(recorded: Recorded, data: Dataset, split: str) -> HeldOut:
         warnings += _about_stranger(recorded, data, len(cases) + len(left_out))
     elif split == "test":
         warnings += _edited_at_home(recorded, found)
+    if split == "test" and (tuned := _among(found, _used_pixels(recorded).get("val", set()))):
+        warnings.append(
+            f"{len(tuned)} of these images chose the run's weights ({some(tuned)}), "
+            "so scores run high."
+        )
     return HeldOut(cases, found, at_home, leaks, said + warnings)
 
 # %% ../../nbs/6_library/24_evaluation.ipynb #3b21f5ad

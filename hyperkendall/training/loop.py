@@ -7,8 +7,8 @@ __all__ = ['Plan', 'plan_run', 'initialise', 'write_description', 'train']
 
 # %% ../../nbs/6_library/23_loop.ipynb #75ec5e0a
 import math
+import os
 import time
-import weakref
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ import torch
 from accelerate import Accelerator
 from filelock import FileLock, Timeout
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from hyperkendall.basics import (
     InputError,
@@ -47,7 +47,7 @@ from hyperkendall.data.cases import (
 from ..data.files import Units
 from ..data.layouts import Data, open_dataset
 from ..models.catalogue import CUSTOM, build_loss
-from ..models.foreign import as_training_loss
+from ..models.foreign import as_training_loss, has_trained, note_training
 from ..models.interface import Model, fetching_weights
 from .config import Config, check_settings, resolve
 from hyperkendall.training.devices import (
@@ -147,6 +147,16 @@ def plan_run(source: Data, folder: Path, settings: Mapping[str, Any]) -> Plan:
     objects = {key: settings[key] for key in ("model", "loss") if getattr(config, key) == CUSTOM}
     run = Run(folder, config, _record(data, found, tuned_on, rest), network=objects.get("model"))
     check_folder(run)
+    if there and not there.finished and {*tuned_on.checksums} & {*there.read("split.json")["test"]}:
+        raise InputError(
+            f"{folder} set aside for testing cases that are now for validation. "
+            "Choose another --out."
+        )
+    if (index := getattr(objects.get("loss"), "ignore_index", None)) in range(len(data.classes)):
+        log.warning(
+            f"The loss ignores class {index}, but scores count it. To leave it out, "
+            "set the data's `ignore`."
+        )
     _announce(data, config)
     return Plan(run, data, found, tuned_on, objects.get("loss"))
 
@@ -157,6 +167,8 @@ def _announce(data: Dataset, config: Config) -> None:
     log.info(
         f"Data: {data.layout} layout, {len(data.classes)} classes, {counts}, in {groups} groups."
     )
+    if data.layout == "arrays" and data.hashed:
+        log.warning(f"We split the data ourselves, into {counts}. Give `splits` to choose.")
     for note in data.notes:
         log.warning(note)
     log.info(
@@ -303,16 +315,13 @@ def _fit(
             save_checkpoint(state, plan.run.folder)
 
 # %% ../../nbs/6_library/23_loop.ipynb #c5f3ddfd
-_TRAINED = weakref.WeakSet[nn.Module]()
-
-
 def _start(plan: Plan, device: torch.device) -> State:
     run, model = plan.run, plan.run.build()
     resuming = (run.folder / "checkpoint.safetensors").exists()
     loss = build_loss(run.config.loss, run.config.loss_options) if plan.loss is None else plan.loss
     model.objective(as_training_loss(loss))  # its mistakes, before any download or file
     if not resuming:
-        if run.network in _TRAINED:
+        if has_trained(run.network):
             log.warning(
                 "This network has been trained before, and goes on from there. To compare, "
                 "make a new one."
@@ -325,11 +334,11 @@ def _start(plan: Plan, device: torch.device) -> State:
     return state
 
 
-def _hand_back(run: Run, device: torch.device) -> Path:
-    """Leave the user's own network with the kept weights."""
-    if run.network is not None:
-        run.model.to(device)
-    return run.folder
+def _note_objects(plan: Plan) -> None:
+    if plan.run.network is not None:
+        note_training(plan.run.network, plan.run.config.model_options, is_network=True)
+    if plan.loss is not None:
+        note_training(plan.loss, plan.run.config.loss_options)
 
 
 def _precision(asked: str, device: torch.device) -> str:
@@ -374,6 +383,8 @@ def train(
     `model` is a name or any `nn.Module`, and `loss` a name or any `loss(logits, target)`.
     `snapshots` are shares of the run after which to keep the weights, for `load_model(out, step)`.
     """
+    if not isinstance(out, str | os.PathLike):
+        raise InputError("`out` must be a folder. For two arrays, use from_arrays(images, masks).")
     if save_every < 1:
         raise InputError(f"save_every must be at least 1, not {save_every}.")
     for name in trackers:
@@ -390,8 +401,13 @@ def train(
                 f"{folder} finished, but its model.safetensors is gone. Put it back, or choose "
                 "another --out."
             )
-        log.info(f"{folder} is already finished.")
-        return _hand_back(plan.run, where)
+        if plan.run.network is None:
+            log.info(f"{folder} is already finished.")
+        else:
+            log.warning(
+                f"{folder} is already finished, so your network is as it was. hk.load has the run."
+            )
+        return folder
 
     accelerator = make_accelerator(log_with=list(trackers) or None, project_dir=folder)
     if config.batch_size < 2 * accelerator.num_processes:
@@ -403,9 +419,11 @@ def train(
             held.callback(_lock(folder).release)
             check_folder(plan.run)  # again, now that nobody else can write
         held.callback(lambda: [tracker.finish() for tracker in accelerator.trackers])
-        _TRAINED.update([] if plan.run.network is None else [plan.run.network])
+        held.callback(_note_objects, plan)
         _fit(state, plan, accelerator, save_every, workers, snapshots)
         if accelerator.is_main_process:
             _finish(state, plan, where, accelerator.num_processes)
     accelerator.wait_for_everyone()
-    return _hand_back(plan.run, where)
+    if plan.run.network is not None:
+        plan.run.model.to(where)  # which reads the kept weights into the user's network
+    return folder

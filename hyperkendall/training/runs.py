@@ -45,7 +45,7 @@ from hyperkendall.data.files import (
 from ..data.layouts import Data
 from ..data.legend import Expected
 from ..models.catalogue import CUSTOM, build_model, complete_options
-from ..models.foreign import describe_network
+from ..models.foreign import copied, describe
 from ..models.interface import UNCERTAINTIES, Model, Request, Standardise
 from ..models.probunet import LATENTS
 from .config import Config
@@ -380,8 +380,10 @@ def _check_network(run: Run, network: nn.Module | None) -> None:
             f"{run.folder} holds the weights of your own {trained['class']}. "
             "Open it in Python, with such a network: hk.load(run, model=network)."
         )
-    if network is not None and describe_network(network) != trained:
-        log.warning(f"This network doesn't print as the {trained['class']} that was trained did.")
+    if network is not None and describe(network, is_network=True) != trained:
+        log.warning(
+            f"This network's structure or code differs from the trained {trained['class']}'s."
+        )
 
 
 def load(
@@ -394,7 +396,7 @@ def load(
     if isinstance(source, Run) and model is None and step is None:
         return source
     _check_network(run := open_run(source), model)
-    run.network, run.step = copy.deepcopy(model), step
+    run.network, run.step = None if model is None else copied(model), step
     run.model.to(pick_device(device))
     return run
 
@@ -404,7 +406,7 @@ def load_model(
 ) -> Model:
     """A run's model as a torch module, on the CPU and in eval mode."""
     _check_network(run := open_run(source), model)
-    return replace(run, network=copy.deepcopy(model), step=step).model
+    return replace(run, network=None if model is None else copied(model), step=step).model
 
 # %% ../../nbs/6_library/21_runs.ipynb #3eb2e865
 def check_folder(run: Run) -> None:

@@ -6,7 +6,6 @@
 __all__ = ['build_optimizer', 'Notes', 'State', 'Stepper', 'save_weights', 'save_checkpoint', 'load_checkpoint']
 
 # %% ../../nbs/6_library/22_state.ipynb #1e24830d
-import copy
 import itertools
 import json
 from collections import defaultdict
@@ -14,7 +13,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from accelerate import Accelerator
@@ -24,8 +23,8 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from ..basics import InputError, seeded, to_json, write_whole
-from ..models.catalogue import build_loss
-from ..models.foreign import as_training_loss
+from ..models.catalogue import CUSTOM, build_loss
+from ..models.foreign import as_training_loss, copied
 from ..models.interface import Model
 from .config import Config, learning_rate
 from .devices import pick_precision
@@ -46,6 +45,10 @@ def build_optimizer(
 ) -> torch.optim.Optimizer:
     """For the model's weights, and any `more` that a loss learns."""
     slow = list(model.encoder_parameters())
+    if config.encoder_rate != 1 and config.model == CUSTOM and not slow:
+        raise InputError("encoder_rate needs a model with a part called `encoder` or `backbone`.")
+    if not any(p.requires_grad for p in model.parameters()):
+        raise InputError("Every weight of the network is frozen, so there is nothing to train.")
     in_encoder = set(slow)
     fast = [p for p in (*model.parameters(), *more) if p not in in_encoder]
     groups = [{"params": fast, "share": 1.0}, {"params": slow, "share": config.encoder_rate}]
@@ -83,7 +86,9 @@ class State:
             build_loss(config.loss, config.loss_options) if loss is None else loss
         ).to(device)
         self.model = model.to(device, memory_format=model.layout(device))  # type: ignore[call-overload]
-        self.averaged = copy.deepcopy(model).requires_grad_(False) if config.average else model
+        self.averaged = (
+            cast(Model, copied(model)).requires_grad_(False) if config.average else model
+        )
         self.objective = model.objective(self.loss, config.compile)
         self.optimizer = build_optimizer(model, config, self.loss.parameters())
 

@@ -10,12 +10,16 @@ __all__ = []
 from importlib import import_module
 from typing import Any
 
-# %% ../nbs/index.ipynb #ee873291
+# %% ../nbs/index.ipynb #07a271f4
 _NAMES = {
     "losses.hyperul": ["HyperULLoss", "hyperbolic_uncertainty"],
     "models.probunet": ["ProbabilisticUNet"],
     "models.latents": ["Latent"],
     "geometry.vmf": ["VonMisesFisher"],
+    "geometry.watson": ["ComplexWatson", "OffsetNormal"],
+    "losses.energy": ["EnergyScore"],
+    "models.sampler": ["EnergyUNet"],
+    "models.outlines": ["OutlineUNet"],
     "basics": ["InputError"],
     "data.arrays": ["from_arrays", "from_dataset"],
     "data.check": ["check_data"],

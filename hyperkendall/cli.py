@@ -118,7 +118,7 @@ def check(
     if problems := report["problems"]:
         raise InputError(f"{data} has {len(problems)} problem(s). The first: {problems[0]}")
 
-# %% ../nbs/6_library/29_cli.ipynb #0338c6c9
+# %% ../nbs/6_library/29_cli.ipynb #b0bacc39
 @app.command()
 def train(
     data: Data,
@@ -127,14 +127,15 @@ def train(
         str | None,
         Option(
             help="resnet18, timm/NAME, segformer, stdc, bisenet, unet, kendall, gaussian, "
-            "kendall-mixture or gaussian-mixture. By default, chosen from the data."
+            "kendall-mixture, gaussian-mixture, kendall-watson, kendall-outline or energy-unet. "
+            "By default, chosen from the data."
         ),
     ] = None,
     loss: Annotated[
         str | None,
         Option(
             help="hyperul (default), hyperul-ohem, hyperul-ce-ohem, hyperul-later, "
-            "hyperul-shuffled, ce or ce-ohem."
+            "hyperul-shuffled, ce or ce-ohem. For a sampler, energy or elbo."
         ),
     ] = None,
     steps: int | None = None,

@@ -22,7 +22,7 @@ from ..basics import IGNORE, progress, zoomed
 from .cases import Arrays, Case, Survey
 from .files import distinct, with_channels
 
-# %% ../../nbs/6_library/14_batches.ipynb #13ecd5d3
+# %% ../../nbs/6_library/14_batches.ipynb #db24c48d
 @dataclass(frozen=True)
 class Augmentation:
     """How a training window is cut from an image. The names are those of `Config`."""
@@ -34,6 +34,7 @@ class Augmentation:
     rotate: bool = False
     centred: bool = False
     jitter: float = 0.0
+    sharp: float = 0.0
 
     @property
     def source_zoom(self) -> float:
@@ -48,6 +49,8 @@ def _window_to_image(
     image, window = np.array(size[::-1]), np.array(how.window[::-1])
     step = 1 / (how.zoom * rng.uniform(*how.scales))
     angle, mirror = how.rotate * rng.uniform(0, 2 * np.pi), rng.choice([1, -1]) if how.flip else 1
+    if how.sharp and rng.random() < how.sharp:
+        step, angle = 1 / how.zoom, angle - angle % (np.pi / 2)
     cos, sin = np.cos(angle), np.sin(angle)
     linear = step * np.array([[mirror * cos, -sin], [mirror * sin, cos]])
     slack = image - step * window
@@ -56,7 +59,7 @@ def _window_to_image(
     centre = image / 2 if how.centred and how.rotate else corner + step * window / 2
     return np.column_stack([linear, centre - linear @ window / 2])
 
-# %% ../../nbs/6_library/14_batches.ipynb #6dede3d0
+# %% ../../nbs/6_library/14_batches.ipynb #6800ec4f
 def _warp(
     plane: np.ndarray, matrix: np.ndarray, window: tuple[int, int], smooth: bool
 ) -> np.ndarray:
@@ -68,7 +71,8 @@ def _warp(
 
 def _warp_mask(mask: np.ndarray, matrix: np.ndarray, how: Augmentation) -> np.ndarray:
     warped = _warp(mask, matrix, how.window, smooth=False)
-    for label in set(distinct(warped)) - {IGNORE} if how.rotate else ():
+    oblique = how.rotate and abs(matrix[0, 0] * matrix[0, 1]) > 1e-12
+    for label in set(distinct(warped)) - {IGNORE} if oblique else ():
         share = _warp((mask == label).astype(np.float32), matrix, how.window, smooth=True)
         warped[(share > 0.5) & (warped != IGNORE)] = label
     return warped
@@ -97,7 +101,7 @@ def augment(
         view += (1 - contrast) * coarse.mean() + brightness * coarse.std()
     return view, np.stack([_warp_mask(mask, matrix, how) for mask in masks])
 
-# %% ../../nbs/6_library/14_batches.ipynb #03bf0eaf
+# %% ../../nbs/6_library/14_batches.ipynb #944944a3
 @lru_cache(maxsize=4)
 def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)
@@ -105,7 +109,10 @@ def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
 
 @dataclass
 class Batches(torch.utils.data.Dataset):
-    """`batches[step]` is images (N, C, h, w) and one rater's class ids (N, h, w) for each."""
+    """`batches[step]` is images (N, C, h, w) and one rater's class ids (N, h, w) for each.
+
+    With `raters`, it has all of theirs (N, raters, h, w), and any that an image lacks are ignored.
+    """
 
     cases: Sequence[Case]
     channels: int
@@ -114,6 +121,7 @@ class Batches(torch.utils.data.Dataset):
     seed: int = 0
     rank: int = 0
     processes: int = 1
+    raters: int = 0
 
     def queue(self, step: int) -> Iterator[tuple[int, np.random.Generator]]:
         """This process's share of a step: each case's index, and its own random stream."""
@@ -126,16 +134,19 @@ class Batches(torch.utils.data.Dataset):
             )
 
     def example(self, index: int, rng: np.random.Generator) -> Arrays:
-        image, mask = self.cases[index].read_one(rng)
-        return augment(
-            with_channels(image, self.channels, self.cases[index].name), mask, self.how, rng
-        )
+        case = self.cases[index]
+        image, masks = case.read() if self.raters else case.read_one(rng)
+        view, masks = augment(with_channels(image, self.channels, case.name), masks, self.how, rng)
+        if not self.raters:
+            return view, masks[0]
+        lacking = np.full((self.raters - len(masks), *masks.shape[1:]), IGNORE, masks.dtype)
+        return view, np.concatenate([masks, lacking])
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
         images, masks = zip(*starmap(self.example, self.queue(step)), strict=True)
-        return torch.from_numpy(np.stack(images)), torch.from_numpy(np.concatenate(masks))
+        return torch.from_numpy(np.stack(images)), torch.from_numpy(np.stack(masks))
 
-# %% ../../nbs/6_library/14_batches.ipynb #9dd6337a
+# %% ../../nbs/6_library/14_batches.ipynb #f06a3428
 def _grid(matrices: Tensor, window: tuple[int, int], size: tuple[int, int]) -> Tensor:
     y, x = (torch.arange(side, device=matrices.device) + 0.5 for side in window)
     across, down, shift = matrices[:, None, None].unbind(-1)
@@ -145,16 +156,16 @@ def _grid(matrices: Tensor, window: tuple[int, int], size: tuple[int, int]) -> T
 
 def _warp_masks(masks: Tensor, grid: Tensor, labels: list[int]) -> Tensor:
     """The nearest label, or the majority among `labels`. Outside the image, "ignore"."""
-    nearest = F.grid_sample(masks[:, None].float() - IGNORE, grid, "nearest", align_corners=False)
-    warped = (nearest[:, 0] + IGNORE).byte()
+    nearest = F.grid_sample(masks.float() - IGNORE, grid, "nearest", align_corners=False)
+    warped = (nearest + IGNORE).byte()
     for label in labels:
         share = F.grid_sample(
-            (masks[:, None] == label).float(), grid, padding_mode="border", align_corners=False
+            (masks == label).float(), grid, padding_mode="border", align_corners=False
         )
-        warped = warped.masked_fill((share[:, 0] > 0.5) & (warped != IGNORE), label)
+        warped = warped.masked_fill((share > 0.5) & (warped != IGNORE), label)
     return warped
 
-# %% ../../nbs/6_library/14_batches.ipynb #06253da8
+# %% ../../nbs/6_library/14_batches.ipynb #67b74f86
 def resident_bytes(batches: Batches, found: Survey) -> float:
     """The memory that the surveyed cases would take on a device. Infinite if their sizes differ."""
     if len(found.sizes) > 1:
@@ -188,7 +199,10 @@ class ResidentBatches:
         indices, numbers = [], []
         for index, rng in self.batches.queue(step):
             first, end = self.first_mask[index : index + 2]
-            indices.append([index, first + rng.integers(end - first)])
+            everyone = [*range(first, end), *[-1] * (self.batches.raters - (end - first))]
+            indices.append(
+                [index, *(everyone if self.batches.raters else [first + rng.integers(end - first)])]
+            )
             matrix, *light = draw_view(self.size, self.batches.how, rng)
             numbers.append([*matrix.ravel(), *light])
         drawn = torch.tensor(indices), torch.tensor(numbers, dtype=torch.float32)
@@ -205,4 +219,6 @@ class ResidentBatches:
         spread, mean = torch.std_mean(images[..., ::4, ::4], (1, 2, 3), correction=0, keepdim=True)
         contrast, brightness = numbers[:, 6:, None, None, None].unbind(1)
         views = contrast * views + ((1 - contrast) * mean + brightness * spread)
-        return views, _warp_masks(self.masks[indices[:, 1]], grid, self.labels)
+        masks = _warp_masks(self.masks[indices[:, 1:]], grid, self.labels)
+        masks = masks.masked_fill(indices[:, 1:, None, None] < 0, IGNORE)
+        return views, masks if self.batches.raters else masks[:, 0]

@@ -4,22 +4,23 @@
 
 # %% auto #0
 __all__ = ['KOHL_WIDTHS', 'KOHL_TRAINING', 'MODELS', 'BEST_T', 'LOSSES', 'CUSTOM', 'Facts', 'segmenter_recipe', 'sampler_recipe',
-           'Entry', 'defaults_of', 'registered_code', 'register_model', 'register_loss', 'register_latent',
-           'model_entry', 'loss_entry', 'complete_options', 'complete_loss_options', 'build_loss', 'WithPoincareHead',
-           'build_model']
+           'energy_recipe', 'Entry', 'defaults_of', 'registered_code', 'register_model', 'register_loss',
+           'register_latent', 'model_entry', 'loss_entry', 'complete_options', 'complete_loss_options', 'build_loss',
+           'WithPoincareHead', 'build_model']
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #b3eb88ac
+# %% ../../nbs/6_library/17_catalogue.ipynb #1ffc30ec
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, wraps
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from ..basics import IGNORE, InputError, Settings, check_choice, validated
+from ..basics import IGNORE, InputError, Settings, check_choice, merge, validated
+from ..losses.energy import EnergyScore
 from ..losses.fused import with_two_logits
 from hyperkendall.losses.hyperul import (
     CrossEntropyLoss,
@@ -32,8 +33,10 @@ from ..losses.later_form import PoincareHead, SoftmaxHyperULLoss
 from .foreign import ForeignNetwork, code_checksum
 from .interface import Heads, Model, Sampler, Segmenter
 from .latents import Latent
+from .outlines import OutlineUNet
 from .probunet import LATENTS, Elbo, ProbabilisticUNet
 from .realtime import STDC, BiSeNetV2
+from .sampler import EnergyUNet, GatedUNet
 from .segmenters import PyramidNet, SegFormer, UNet
 
 # %% ../../nbs/6_library/17_catalogue.ipynb #dd23337b
@@ -62,7 +65,7 @@ def segmenter_recipe(facts: Facts, paper: bool) -> Settings:
         _BOTH_PAPERS | schedule | {"window": (512, 1024), "scales": (0.5, 2.0), "encoder_rate": 1.0}
     )
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #0877f581
+# %% ../../nbs/6_library/17_catalogue.ipynb #ff117131
 KOHL_WIDTHS = (32, 64, 128, 256, 512)
 KOHL_TRAINING = {"optimizer": "adam", "learning_rate": 1e-4, "final_rate": 0.01}
 KOHL_TRAINING |= {"weight_decay": 1e-5, "warmup": 0.0}
@@ -79,7 +82,20 @@ def sampler_recipe(facts: Facts, paper: bool) -> Settings:
     usual = {"loss": "elbo", "window": window, "scales": (0.87, 1.15), "clip": 100.0, "steps": 4000}
     return usual | {"model_options": {"crop": max(window) if cropped else None}}
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #524cd01d
+
+def _steerable_recipe(facts: Facts, paper: bool) -> Settings:
+    round_view = {"model_options": {"disc": facts.given.get("centred", facts.centred)}}
+    return merge(sampler_recipe(facts, paper), round_view)
+
+
+def energy_recipe(facts: Facts, paper: bool) -> Settings:
+    if paper:
+        raise InputError("This model is in neither paper, so it has no paper preset.")
+    training = {"optimizer": "muon", "learning_rate": 2e-3, "weight_decay": 0.3, "clip": 2.0}
+    steady = {"scales": (0.95, 1.05), "sharp": 0.5, "jitter": 0.05, "average": 0.995}
+    return sampler_recipe(facts, False) | training | steady | {"loss": "energy", "steps": 2500}
+
+# %% ../../nbs/6_library/17_catalogue.ipynb #58280f4f
 @dataclass(frozen=True)
 class Entry:
     """A constructor, with its `defaults` and those that differ under `preset="paper"`."""
@@ -100,9 +116,10 @@ def defaults_of(make: Callable[..., Any], skip: int = 0) -> Settings:
 
 def _latent(name: str, defaults: Mapping[str, Any]) -> Entry:
     make = partial(ProbabilisticUNet, latent=name)
-    return Entry(make, defaults, recipe=sampler_recipe, stride=1, latent=LATENTS[name])
+    recipe = _steerable_recipe if "disc" in defaults_of(LATENTS[name]) else sampler_recipe
+    return Entry(make, defaults, recipe=recipe, stride=1, latent=LATENTS[name])
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #44b9d3d9
+# %% ../../nbs/6_library/17_catalogue.ipynb #0630e034
 _MIXED = {
     "loss_options": {"beta": 5.0, "ramp": 0.2},
     "average": 0.998,
@@ -118,6 +135,9 @@ MODELS = {
     "kendall": _latent("kendall", {}),
     "gaussian-mixture": _latent("gaussian-mixture", _MIXED),
     "kendall-mixture": _latent("kendall-mixture", _MIXED),
+    "kendall-watson": _latent("kendall-watson", {}),
+    "energy-unet": Entry(EnergyUNet, recipe=energy_recipe, stride=1),
+    "kendall-outline": Entry(OutlineUNet, recipe=energy_recipe, stride=1),
 }
 
 
@@ -139,6 +159,7 @@ LOSSES = {
     "hyperul-later": Entry(SoftmaxHyperULLoss, {"curvature": 1.0}),
     "hyperul-shuffled": _hyperul(ShuffledHyperULLoss),
     "elbo": Entry(Elbo),
+    "energy": Entry(EnergyScore),
 }
 
 # %% ../../nbs/6_library/17_catalogue.ipynb #b9c22bb6
@@ -185,7 +206,7 @@ def register_latent(name: str, make: type[Latent], **defaults: Any) -> None:
     LATENTS[_free(name, make)] = make
     MODELS[name] = _latent(name, defaults)
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #1d84e489
+# %% ../../nbs/6_library/17_catalogue.ipynb #582c686e
 def model_entry(model: str | nn.Module) -> Entry:
     if isinstance(model, Sampler):
         return Entry(type(model), recipe=partial(_own_sampler_recipe, model), stride=1)
@@ -202,7 +223,8 @@ def model_entry(model: str | nn.Module) -> Entry:
 
 def _own_sampler_recipe(model: Sampler, facts: Facts, paper: bool) -> Settings:
     seen = {"window": (model.crop, model.crop), "centred": True} if model.crop else {}
-    return sampler_recipe(replace(facts, centred=False), paper) | seen
+    recipe = energy_recipe if EnergyScore in model.losses else sampler_recipe
+    return recipe(replace(facts, centred=False), paper) | seen
 
 
 def loss_entry(loss: Any) -> Entry:
@@ -213,7 +235,7 @@ def loss_entry(loss: Any) -> Entry:
         raise InputError(f"loss must be a name, a function or an instance of a loss, not {loss!r}.")
     return Entry(type(loss))
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #fbdb84c7
+# %% ../../nbs/6_library/17_catalogue.ipynb #3ed594fb
 _FIRST_OPTIONS = {"k", "group_order", "encoder", "components", "widths", "depth", "crop"}
 _FIRST_OPTIONS |= {"prior_widths", "posterior_widths", "encoder_depth", "temperature"}
 _JSON, _SET_BY_TRAIN = (bool, int, float, str, type(None)), {"ignore_index", "reduction"}
@@ -231,7 +253,8 @@ def complete_options(name: str, options: Mapping[str, Any]) -> Settings:
         del defaults["latent"]
         defaults |= defaults_of(entry.latent, 4)
     if options.keys() == _FIRST_OPTIONS and entry.latent:
-        options = {key: value for key, value in options.items() if key in defaults}
+        stored = {**options, "smooth": False, "disc": False}
+        options = {key: value for key, value in stored.items() if key in defaults}
     for key in options:
         check_choice(f"option of {name}", key, defaults)
     return {key: value for key, value in defaults.items() if _plain(value)} | dict(options)
@@ -296,7 +319,7 @@ class WithPoincareHead(Segmenter):
     def start(self, target: Tensor, pretrained: bool | str) -> None:
         self.network.start(target, pretrained)
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #39856340
+# %% ../../nbs/6_library/17_catalogue.ipynb #2b3fd1ac
 def build_model(
     model: str | nn.Module,
     channels: int,
@@ -305,11 +328,15 @@ def build_model(
     zoom: float = 1.0,
     curvature: float | None = None,
     window: Sequence[int] = (64, 64),
+    loss: str = "",
 ) -> Model:
     """A new model of that name, or one around a network. A `curvature` adds the Poincaré head."""
     if isinstance(model, str):
         make = partial(model_entry(model).make, channels, classes)
-        if len(defaults_of(make.func)) < 2 or {*list(defaults_of(make.func))[2:]} & {
+        if model in LATENTS and loss == "energy":
+            make = wraps(make)(partial(GatedUNet, channels, classes, latent=model))
+        names = list(defaults_of(model_entry(model).make))
+        if len(names) < 2 or {*names[2:]} & {
             "in_channels",
             "classes",
             "num_classes",

@@ -8,7 +8,7 @@ __all__ = ['WHOLE', 'TILE', 'SCALES', 'UNCERTAINTIES', 'DEFAULT_UNCERTAINTY', 'B
            'predict_logits', 'multiscale_logits', 'Heads', 'SamplerLoss', 'Segmenter', 'Sampler', 'first_layer_width',
            'adapted', 'fetching_weights']
 
-# %% ../../nbs/6_library/15_interface.ipynb #d27ac672
+# %% ../../nbs/6_library/15_interface.ipynb #8c4eed01
 import itertools
 import math
 import zlib
@@ -17,12 +17,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from ..basics import InputError, check_choice, first_line, log, resize, seeded, zoomed
+from hyperkendall.basics import (
+    InputError,
+    central,
+    check_choice,
+    first_line,
+    log,
+    resize,
+    seeded,
+    zoomed,
+)
 from ..losses.fused import with_two_logits
 from ..losses.hyperul import hyperbolic_uncertainty
 from ..losses.later_form import softmax_radius
@@ -111,7 +121,7 @@ class Answer(NamedTuple):
     logits: Tensor
     samples: Tensor
 
-# %% ../../nbs/6_library/15_interface.ipynb #029b38e4
+# %% ../../nbs/6_library/15_interface.ipynb #48fc4804
 class Model(nn.Module):
     """What the library asks of a model."""
 
@@ -138,6 +148,9 @@ class Model(nn.Module):
     def former_names(self, name: str) -> list[str]:
         """What an earlier release called this weight. Several are stacked to make it."""
         return [name]
+
+    def accept(self, masks: Iterable[np.ndarray]) -> None:
+        """Refuse training masks (H, W) that this model couldn't draw."""
 
     def start(self, target: Tensor, pretrained: bool | str) -> None:
         """Set the first weights, given some training masks (N, H, W)."""
@@ -243,7 +256,7 @@ UNCERTAINTIES: dict[str, Callable[[Tensor], Tensor]] = {
 }
 DEFAULT_UNCERTAINTY = "top-probability"
 
-# %% ../../nbs/6_library/15_interface.ipynb #5edcdaa3
+# %% ../../nbs/6_library/15_interface.ipynb #fc622f8e
 class Heads(NamedTuple):
     """A network's raw outputs. The last two are filled in training mode only."""
 
@@ -270,6 +283,8 @@ class _Supervised(nn.Module):
 
 class SamplerLoss(nn.Module):
     """A loss for a `Sampler`: from (model, images, target, progress) to named numbers."""
+
+    all_raters = False  # whether the target is (N, R, H, W), and not one rater's (N, H, W)
 
 # %% ../../nbs/6_library/15_interface.ipynb #0e484688
 class Segmenter(Model):
@@ -368,8 +383,8 @@ def _streams(image: Tensor, request: Request) -> list[tuple[int, ...]]:
     blocks = range(1, 1 + math.ceil(request.samples / BLOCK))
     return [keys, *((*keys, block, zlib.crc32(request.name.encode())) for block in blocks)]
 
-# %% ../../nbs/6_library/15_interface.ipynb #e5ff58b2
-class _Variational(nn.Module):
+# %% ../../nbs/6_library/15_interface.ipynb #d849a15e
+class _OnSamples(nn.Module):
     def __init__(self, model: Model, loss: SamplerLoss) -> None:
         super().__init__()
         self.model, self.loss = model, loss
@@ -383,6 +398,18 @@ class Sampler(Model):
 
     draws = True
     tile: Sequence[int] | None = None
+    losses: tuple[type, ...] = (SamplerLoss,)  # that can train it
+
+    def seen(self, maps: Tensor) -> Sequence[int]:
+        return (self.crop, self.crop) if self.crop else maps.shape[-2:]
+
+    def view(self, images: Tensor) -> Tensor:
+        """The standardised part of `images` that the networks see."""
+        return central(self.standardise(images), self.seen(images))
+
+    def start(self, target: Tensor, pretrained: bool | str) -> None:
+        if isinstance(pretrained, str):
+            raise InputError(f"A probabilistic model can start only from a run, not {pretrained}.")
 
     def prior_over(self, crops: Sequence[Tensor]) -> Distribution:
         """The distribution of codes for one image, given as its tiles (1, C, h, w)."""
@@ -392,15 +419,26 @@ class Sampler(Model):
         """Class ids (N, S, H, W) for codes (N, S, d)."""
         raise NotImplementedError
 
+    @torch.no_grad()
+    def sample(self, images: Tensor, count: int = 16) -> Tensor:
+        """`count` independent masks (N, count, H, W) for each image. The U-Net runs once."""
+        codes = self.prior_over([images]).sample(torch.Size([count]))
+        return self.masks_for(images, codes.transpose(0, 1))
+
     def objective(self, loss: nn.Module, compile: bool = False) -> nn.Module:
         if not isinstance(loss, SamplerLoss):
             raise InputError(
                 "A probabilistic model can't be trained with a pixel loss. Leave the loss out, "
                 "or name a model with one answer, such as resnet18."
             )
+        if not isinstance(loss, self.losses) or loss.all_raters > hasattr(self, "soft_draws"):
+            raise InputError(
+                f"{type(self).__name__} can't be trained with {type(loss).__name__}. "
+                "Leave the loss out."
+            )
         if compile:
             self.backbone().compile()
-        return _Variational(self, loss)
+        return _OnSamples(self, loss)
 
     def check(self, request: Request) -> None:
         if request.multiscale:

@@ -50,7 +50,7 @@ class Mixture(Latent):
         """The divergence from `q`, with its parameters indexed by `axes`, to each of `parts`."""
         raise NotImplementedError
 
-# %% ../../nbs/4_beyond/01_mixtures.ipynb #9219d0ee
+# %% ../../nbs/4_beyond/01_mixtures.ipynb #2aec9902
 class KendallMixture(Mixture):
     """A mixture of anchored von Mises-Fisher distributions on pre-shapes."""
 
@@ -63,11 +63,15 @@ class KendallMixture(Mixture):
         group_order: int = 8,
         encoder: Literal["steerable", "plain"] = "steerable",
         components: PositiveInt = 4,
+        smooth: bool = True,
+        disc: bool = False,
     ) -> None:
         super().__init__()
         self.components, order = components, group_order if encoder == "steerable" else None
         scalars = components * (2 * k - 1 + (components > 1))
-        self.encoder = Encoder(channels, widths, depth, order, components * (k + 1), scalars)
+        self.encoder = Encoder(
+            channels, widths, depth, order, components * (k + 1), scalars, smooth, disc
+        )
         self.scatter(slice(2, None))
 
     def component(self, pooled: Tensor, scalars: Tensor) -> Distribution:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LATENTS', 'Widths', 'Combiner', 'ProbabilisticUNet', 'Elbo']
 
-# %% ../../nbs/3_kendall/05_probunet.ipynb #d1367933
+# %% ../../nbs/3_kendall/05_probunet.ipynb #5341454e
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
@@ -31,6 +31,7 @@ from .interface import Sampler, SamplerLoss
 from .latents import GaussianLatent, KendallLatent, Latent
 from .mixtures import GaussianMixture, KendallMixture
 from .segmenters import UNetFeatures
+from .watson import WatsonLatent
 
 # %% ../../nbs/3_kendall/05_probunet.ipynb #9cd05750
 class Combiner(nn.Module):
@@ -62,15 +63,16 @@ def _pad_with_background(logits: Tensor, top: int, left: int) -> Tensor:
         [F.pad(logits[:, :, :1], sides), F.pad(logits[:, :, 1:], sides, value=-1e4)], 2
     )
 
-# %% ../../nbs/3_kendall/05_probunet.ipynb #41bed1b2
+# %% ../../nbs/3_kendall/05_probunet.ipynb #a72d436e
 LATENTS: dict[str, type[Latent]] = {
     "gaussian": GaussianLatent,
     "kendall": KendallLatent,
     "gaussian-mixture": GaussianMixture,
     "kendall-mixture": KendallMixture,
+    "kendall-watson": WatsonLatent,
 }
 
-# %% ../../nbs/3_kendall/05_probunet.ipynb #cdc7e5a5
+# %% ../../nbs/3_kendall/05_probunet.ipynb #98acafb2
 class _Networks(Sampler):
     """The parts of a Probabilistic U-Net, and what each of them sees."""
 
@@ -78,13 +80,6 @@ class _Networks(Sampler):
     prior_net: Latent
     posterior_net: Latent
     combiner: Combiner
-
-    def _seen(self, maps: Tensor) -> Sequence[int]:
-        return (self.crop, self.crop) if self.crop else maps.shape[-2:]
-
-    def view(self, images: Tensor) -> Tensor:
-        """The standardised part of `images` that the networks see."""
-        return central(self.standardise(images), self._seen(images))
 
     def prior(self, images: Tensor) -> Distribution:
         """The distribution of codes for each of (N, C, H, W) images."""
@@ -96,13 +91,13 @@ class _Networks(Sampler):
     def posterior(self, images: Tensor, target: Tensor) -> Distribution:
         """The distribution of codes that explain the masks `target` (N, H, W)."""
         classes = torch.arange(1, self.num_classes, device=target.device)[:, None, None]
-        present = central(target[:, None], self._seen(target)) == classes
+        present = central(target[:, None], self.seen(target)) == classes
         return self.posterior_net(torch.cat([self.view(images), 2 * present], 1))
 
     def decode(self, images: Tensor, codes: Tensor) -> Tensor:
         """Logits (N, S, classes, H, W) for codes (N, S, d)."""
-        logits = self.combiner(self.unet(self.view(images)), codes)
-        cut = margins(images, self._seen(images))
+        logits = self.combiner(self.unet(self.view(images)), self.prior_net.visible(codes))
+        cut = margins(images, self.seen(images))
         return _pad_with_background(logits, *cut) if any(cut) else logits
 
     def forward(self, images: Tensor) -> Tensor:
@@ -112,19 +107,12 @@ class _Networks(Sampler):
     @torch.no_grad()
     def masks_for(self, images: Tensor, codes: Tensor) -> Tensor:
         """Class ids (N, S, H, W) for codes (N, S, d), a few at a time to bound the memory."""
-        features, (top, left) = self.unet(self.view(images)), margins(images, self._seen(images))
-        chunks = codes.split(max(1, 2**20 // features.numel()), 1)
+        features, (top, left) = self.unet(self.view(images)), margins(images, self.seen(images))
+        chunks = self.prior_net.visible(codes).split(max(1, 2**20 // features.numel()), 1)
         masks = [self.combiner(features, chunk).max(2).indices for chunk in chunks]
         return F.pad(torch.cat(masks, 1), (left, left, top, top))
 
-    @torch.no_grad()
-    def sample(self, images: Tensor, count: int = 16) -> Tensor:
-        """`count` independent masks (N, count, H, W) for each image. The U-Net runs once."""
-        return self.masks_for(
-            images, self.prior(images).sample(torch.Size([count])).transpose(0, 1)
-        )
-
-# %% ../../nbs/3_kendall/05_probunet.ipynb #2e128cb1
+# %% ../../nbs/3_kendall/05_probunet.ipynb #837f01d9
 Widths = Sequence[PositiveInt]
 
 
@@ -157,7 +145,9 @@ class ProbabilisticUNet(_Networks):
             raise InputError("A shape needs k of at least 3, and each network at least one width.")
         self.latent, self.crop, make = latent, crop, LATENTS[latent]
         self.unet = UNetFeatures(in_channels, widths, depth)
-        self.combiner = Combiner(widths[0], 2 * (k - 1), widths[0], num_classes, make.modulates)
+        self.code_size = 2 * (k - 1)
+        shown = len(make.visible(torch.zeros(self.code_size)))
+        self.combiner = Combiner(widths[0], shown, widths[0], num_classes, make.modulates)
 
         def build(channels: int, sizes: Widths, chosen: Settings) -> Latent:
             sized = partial(make, channels, sizes, encoder_depth, k)
@@ -172,8 +162,7 @@ class ProbabilisticUNet(_Networks):
         return self.unet
 
     def start(self, target: Tensor, pretrained: bool | str) -> None:
-        if isinstance(pretrained, str):
-            raise InputError(f"A probabilistic model can start only from a run, not {pretrained}.")
+        super().start(target, pretrained)
         if not self.unet.get_buffer("down.0.0.1.num_batches_tracked"):  # it has never trained
             counts = target.flatten().bincount(minlength=256)[: self.num_classes] + 1
             self.combiner.last.bias.data.copy_((counts / counts.max()).log())

@@ -4,9 +4,10 @@
 
 # %% auto #0
 __all__ = ['C8_BASES', 'import_escnn', 'field_type', 'solve_basis', 'steerable_basis', 'SteerableConv', 'FieldNorm',
-           'steerable_block', 'Encoder']
+           'steerable_block', 'blur_and_halve', 'in_disc', 'Encoder']
 
-# %% ../../nbs/3_kendall/03_steerable.ipynb #a5037ac0
+# %% ../../nbs/3_kendall/03_steerable.ipynb #fabce018
+import math
 import sys
 import warnings
 from collections.abc import Sequence
@@ -182,12 +183,30 @@ def steerable_block(order: int, source: str, inputs: int, outputs: int, size: in
     conv = SteerableConv(steerable_basis(order, source, "regular", size), inputs, outputs)
     return _Block(conv, FieldNorm(outputs), nn.ReLU(inplace=True))
 
-# %% ../../nbs/3_kendall/03_steerable.ipynb #184197b6
+# %% ../../nbs/3_kendall/03_steerable.ipynb #54b2da90
+def blur_and_halve(maps: Tensor) -> Tensor:
+    """Blur, and keep every second pixel, treating all four sides alike."""
+    orders = [5 - side % 2 for side in maps.shape[-2:]]
+    rows, columns = (torch.tensor([math.comb(n, i) / 2**n for i in range(n + 1)]) for n in orders)
+    wide = maps.float() if maps.is_cpu and maps.element_size() < 4 else maps  # as in Depthwise
+    kernel = torch.outer(rows, columns).to(wide).repeat(maps.shape[1], 1, 1, 1)
+    with torch.autocast("cpu", enabled=False):
+        return F.conv2d(wide, kernel, stride=2, padding=2, groups=len(kernel))
+
+
+def in_disc(maps: Tensor) -> Tensor:
+    """`maps`, faded from halfway out to zero at the edge of the largest disc that fits."""
+    y, x = (torch.arange(n, device=maps.device) - (n - 1) / 2 for n in maps.shape[-2:])
+    reach = torch.hypot(y[:, None], x) / (min(maps.shape[-2:]) / 2)
+    return maps * (math.pi * (reach.clamp(0.5, 1) - 0.5)).cos().square().to(maps.dtype)
+
+# %% ../../nbs/3_kendall/03_steerable.ipynb #378d9d06
 class Encoder(nn.Module):
     """Images to `vectors` planar vectors and `scalars` numbers.
 
     The last of `widths` is a 1×1 layer. With a group `order` the encoder is steerable, and each
     width is rounded to a whole number of regular fields. With `order=None` it is a plain CNN.
+    `smooth` gives it 5×5 kernels and a blur before pooling, and `disc` a round field of view.
     """
 
     def __init__(
@@ -198,13 +217,16 @@ class Encoder(nn.Module):
         order: int | None,
         vectors: int,
         scalars: int,
+        smooth: bool = False,
+        disc: bool = False,
     ) -> None:
         super().__init__()
+        self.halve, self.disc = blur_and_halve if smooth else halve, disc
         self.group_size, self.levels, source = order or 1, nn.ModuleList(), "scalar"
         for level, width in enumerate(widths):
             fields, last = max(1, round(width / self.group_size)), level == len(widths) - 1
             blocks = nn.Sequential()
-            for size in [1] if last else [3] * depth:
+            for size in [1] if last else [5 if smooth else 3] * depth:
                 if order:
                     blocks.append(steerable_block(order, source, channels, fields, size))
                 else:
@@ -221,7 +243,8 @@ class Encoder(nn.Module):
         """The last layer's channels, averaged over the image."""
         maps = laid_out(maps)
         for index, level in enumerate(self.levels):
-            maps = level(halve(maps) if 0 < index < len(self.levels) - 1 else maps)
+            maps = level(self.halve(maps) if 0 < index < len(self.levels) - 1 else maps)
+            maps = in_disc(maps) if self.disc else maps
         return maps.mean((2, 3), dtype=self.to_scalars.weight.dtype)
 
     def vectors(self, pooled: Tensor) -> Tensor:

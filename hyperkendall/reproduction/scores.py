@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['UNCERTAIN_RATIO', 'BOUNDARY_WIDTH', 'SNAPSHOTS', 'SCORES', 'uncertain_pixels', 'count_regions', 'describe_pixels',
            'reported_split', 'stages', 'street_output', 'score_network', 'score_loss', 'draw_in_window', 'split_codes',
-           'variety', 'probe_latent', 'measure_cost', 'score_latent', 'score_blind', 'score_own']
+           'variety', 'probe_latent', 'measure_cost', 'score_latent', 'score_blind', 'score_own', 'score_sampler']
 
-# %% ../../nbs/5_reproduction/02_scores.ipynb #c462594d
+# %% ../../nbs/5_reproduction/02_scores.ipynb #d6450132
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -27,6 +27,7 @@ from ..data.batches import Batches
 from ..data.cases import Case, Dataset, spread
 from ..geometry.kendall import align, from_sphere, to_sphere
 from ..geometry.vmf import VonMisesFisher
+from ..geometry.watson import ComplexWatson
 from ..losses.hyperul import within
 from ..metrics.distribution import pairwise_iou
 from ..metrics.pixels import rim
@@ -162,7 +163,7 @@ def variety(masks: Tensor) -> float:
         len(masks) * (len(masks) - 1)
     )
 
-# %% ../../nbs/5_reproduction/02_scores.ipynb #eea3de8f
+# %% ../../nbs/5_reproduction/02_scores.ipynb #57fba87a
 def _degrees(a: Tensor, b: Tensor) -> float:
     return float(2 * torch.atan2((a - b).norm(), (a + b).norm()).rad2deg())
 
@@ -179,12 +180,14 @@ def _probe(run: Run, case: Case) -> dict[str, float]:
         "variety": variety(samples),
         "shape_spread": coherence(samples[:0], samples[:8])["shape_distance_raters"],
     }
-    if isinstance(prior, VonMisesFisher):
+    if isinstance(prior, VonMisesFisher | ComplexWatson):
         for name, part in zip(["shape", "rotation"], split_codes(codes, prior.loc), strict=True):
             row[f"variety_from_{name}"] = variety(model.masks_for(images, part)[0])
         for angle in (45, 90):
             turned = scipy.ndimage.rotate(image, angle, (1, 2), reshape=False, mode="reflect")
             moved = model.prior(run.prepare(torch.from_numpy(turned), case.name)[None]).loc
+            if isinstance(prior, ComplexWatson):  # whose mode has no rotation
+                moved = split_codes(moved, prior.loc)[0]
             row[f"moved_by_{angle}"] = _degrees(moved, prior.loc)
     return row
 
@@ -235,14 +238,24 @@ def score_blind(data: Dataset, preset: Preset, seed: int) -> dict[str, Any]:
         )
     }
 
-# %% ../../nbs/5_reproduction/02_scores.ipynb #71133669
+# %% ../../nbs/5_reproduction/02_scores.ipynb #47fc3cea
 def score_own(run: Run, data: Dataset, preset: Preset) -> dict[str, Any]:
     splits, raters = [s for s in ("val", "test") if data.cases(s)], max(data.surveys["all"].raters)
     found = {s: {"images": len(data.cases(s))} | run.score(data.cases(s), raters) for s in splits}
     return {s: {k: v for k, v in scores.items() if k != "confusion"} for s, scores in found.items()}
 
 
+def score_sampler(run: Run, data: Dataset, preset: Preset) -> dict[str, Any]:
+    """Scores on the whole test split and, for a model with a posterior, what its code does."""
+    cases, raters = data.cases("test"), max(data.surveys["all"].raters)
+    return {
+        "test": {"images": len(cases), **run.score(cases, raters, seed=run.config.seed)},
+        "latent": probe_latent(run, spread(cases, 100)) if run.config.loss == "elbo" else {},
+    }
+
+
 SCORES = {
+    "samplers": score_sampler,
     "networks": score_network,
     "losses": score_loss,
     "latents": score_latent,

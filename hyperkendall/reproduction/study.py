@@ -23,7 +23,7 @@ from ..data.layouts import Data
 from ..models.catalogue import BEST_T, KOHL_TRAINING, KOHL_WIDTHS, complete_loss_options
 from ..training.config import as_plain
 
-# %% ../../nbs/5_reproduction/01_study.ipynb #3da343e9
+# %% ../../nbs/5_reproduction/01_study.ipynb #58f13e9c
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:8]
 
@@ -34,7 +34,7 @@ class Experiment:
 
     data: Data
     settings: Mapping[str, Any]
-    family: str = "own"  # or the papers' "networks", "losses" and "latents"
+    family: str = "own"  # or "networks", "losses", "latents" and "samplers"
     variant: str = ""
 
     def __post_init__(self) -> None:

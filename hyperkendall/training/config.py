@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Share', 'Config', 'learning_rate', 'as_plain', 'check_settings', 'resolve']
 
-# %% ../../nbs/6_library/18_config.ipynb #50070206
+# %% ../../nbs/6_library/18_config.ipynb #20b61464
 import math
 import os
 import re
@@ -20,9 +20,11 @@ from torch import Tensor
 from ..basics import InputError, Settings, check_choice, merge, validated
 from ..data.batches import Augmentation
 from ..data.cases import Dataset, Survey
+from ..losses.energy import EnergyScore
 from hyperkendall.models.catalogue import (
     CUSTOM,
     Facts,
+    complete_loss_options,
     complete_options,
     loss_entry,
     model_entry,
@@ -30,7 +32,7 @@ from hyperkendall.models.catalogue import (
 )
 from ..models.foreign import describe
 
-# %% ../../nbs/6_library/18_config.ipynb #e362dbd9
+# %% ../../nbs/6_library/18_config.ipynb #95c13dd7
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -56,13 +58,14 @@ class Config:
     rotate: bool = False
     centred: bool = False  # take each window from the middle of its image
     jitter: NonNegativeFloat = 0.2  # the spread of random contrast and brightness
+    sharp: Share = 0.0  # the share of windows that are neither rescaled nor turned off the grid
 
     learning_rate: PositiveFloat = 3e-3
     encoder_rate: NonNegativeFloat = 1.0  # the encoder's share of the learning rate
     warmup: Share = 0.03  # the share of the steps over which the rate rises
     power: NonNegativeFloat = 0.9  # of the polynomial decay
     final_rate: Share = 0.0  # the share of the learning rate that it decays to
-    optimizer: Literal["adamw", "adam"] = "adamw"
+    optimizer: Literal["adamw", "adam", "muon"] = "adamw"
     weight_decay: NonNegativeFloat = 0.01
     clip: NonNegativeFloat = 0.0  # the longest gradient allowed, or 0 for any
     average: Share = 0.0  # the decay of a moving average of the weights, or 0 for none
@@ -84,8 +87,8 @@ def learning_rate(config: Config, step: int) -> float:
     falling = (1 - step / config.steps) ** config.power
     return config.learning_rate * rising * (config.final_rate + (1 - config.final_rate) * falling)
 
-# %% ../../nbs/6_library/18_config.ipynb #2a8e9f31
-_DEFAULT_MODELS = {"default": ("resnet18", "kendall-mixture"), "paper": ("segformer", "kendall")}
+# %% ../../nbs/6_library/18_config.ipynb #fe77f5b2
+_DEFAULT_MODELS = {"default": ("resnet18", "energy-unet"), "paper": ("segformer", "kendall")}
 
 
 def _for_data(data: Dataset) -> Settings:
@@ -122,13 +125,15 @@ def check_settings(settings: Mapping[str, Any]) -> Settings:
         complete_options(chosen["model"], config.model_options)
     return chosen | {key: getattr(config, key) for key in given}
 
-# %% ../../nbs/6_library/18_config.ipynb #1bdc275e
+# %% ../../nbs/6_library/18_config.ipynb #952fc01d
 def _layered(given: Settings, data: Dataset, found: Survey, paper: bool) -> Settings:
     facts = Facts(found.typical_size, len(data.cases("train")), data.centred, given)
     model = model_entry(given["model"])
     layers = [_for_data(data), model.recipe(facts, False), dict(model.defaults)]
     if not given.get("pretrained", True):
         layers[-1].pop("encoder_rate", None)
+    if given.get("loss") == "energy":
+        layers[-1].pop("loss_options", None)  # which are the ELBO's
     loss = loss_entry(merge(*layers, given)["loss"])
     as_printed = [model.recipe(facts, True), model.paper, loss.paper] if paper else []
     merged = merge(*layers, loss.defaults, *as_printed, given)
@@ -137,11 +142,23 @@ def _layered(given: Settings, data: Dataset, found: Survey, paper: bool) -> Sett
     return {"batch_size": each * int(os.getenv("WORLD_SIZE", 1))} | merged
 
 
+def _default_model(given: Settings, preset: str, raters: int) -> str:
+    loss, options = (
+        given.get("loss"),
+        {*given.get("model_options", ()), *given.get("loss_options", ())},
+    )
+    on_energy = loss == "energy" or isinstance(loss, EnergyScore)
+    model = _DEFAULT_MODELS[preset][raters > 1 or on_energy]
+    own = {*complete_options("energy-unet", {}), *complete_loss_options("energy", {})}
+    variational = loss is not None or not options <= own
+    return "kendall-mixture" if model == "energy-unet" and variational and not on_energy else model
+
+
 def resolve(settings: Mapping[str, Any], data: Dataset, found: Survey) -> Config:
     """The full configuration for `settings` on this training data."""
     given = check_settings(settings)
     preset = given.pop("preset", "default")
-    given.setdefault("model", _DEFAULT_MODELS[preset][max(found.raters) > 1])
+    given.setdefault("model", _default_model(given, preset, max(found.raters)))
     merged = _layered(given, data, found, preset == "paper")
     merged["code"] = registered_code(merged["model"], merged["loss"])
     if isinstance(model := merged["model"], str):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Plan', 'plan_run', 'initialise', 'write_description', 'train']
 
-# %% ../../nbs/6_library/23_loop.ipynb #75ec5e0a
+# %% ../../nbs/6_library/23_loop.ipynb #dbc8a536
 import math
 import os
 import time
@@ -46,7 +46,7 @@ from hyperkendall.data.cases import (
 )
 from ..data.files import Units
 from ..data.layouts import Data, open_dataset
-from ..models.catalogue import CUSTOM, build_loss
+from ..models.catalogue import CUSTOM, build_loss, loss_entry
 from ..models.foreign import as_training_loss, has_trained, note_training
 from ..models.interface import Model, fetching_weights
 from .config import Config, check_settings, resolve
@@ -76,7 +76,7 @@ from hyperkendall.training.state import (
     save_weights,
 )
 
-# %% ../../nbs/6_library/23_loop.ipynb #4049bb3b
+# %% ../../nbs/6_library/23_loop.ipynb #325e22db
 @dataclass
 class Plan:
     """A run that is ready to start, with its data and the surveys of training and validation."""
@@ -90,9 +90,10 @@ class Plan:
     @property
     def batches(self) -> Batches:
         config, channels = self.run.config, self.run.data.channels
-        return Batches(
-            self.data.cases("train"), channels, config.augmentation, config.batch_size, config.seed
-        )
+        loss = loss_entry(config.loss).make if self.loss is None else self.loss
+        raters = max(self.found.raters) * getattr(loss, "all_raters", False)
+        cases, how = self.data.cases("train"), config.augmentation
+        return Batches(cases, channels, how, config.batch_size, config.seed, raters=raters)
 
 # %% ../../nbs/6_library/23_loop.ipynb #0cbd55a6
 def _as_it_was(data: Dataset, run: Run) -> Dataset:
@@ -102,7 +103,20 @@ def _as_it_was(data: Dataset, run: Run) -> Dataset:
     splits["train"] += [case for case in data.cases("train") if case.name not in known]
     return replace(data, splits=splits, surveys={})
 
-# %% ../../nbs/6_library/23_loop.ipynb #dbdb8690
+# %% ../../nbs/6_library/23_loop.ipynb #742eb284
+def _as_begun(settings: Mapping[str, Any], run: Run) -> Mapping[str, Any]:
+    """`settings`, with the defaults of the release that began a Kendall model with 3×3 kernels."""
+    if run.config.model_options.get("smooth", True):
+        return settings
+    former: dict[str, Any] = {"model_options": {"smooth": False, "disc": False}}
+    former |= {"model": run.config.model} if run.config.model == "kendall-mixture" else {}
+    return (
+        merge(former, settings)
+        if settings.get("model", run.config.model) == run.config.model
+        else settings
+    )
+
+
 def _record(data: Dataset, found: Survey, *rest: Survey) -> DataRecord:
     extents = [extent for each in (found, *rest) for extent in each.extents.values()]
     # LIDC's slices come scaled to their own range, so the model will expect that of any image.
@@ -120,7 +134,7 @@ def _record(data: Dataset, found: Survey, *rest: Survey) -> DataRecord:
         Units.of(extents),
     )
 
-# %% ../../nbs/6_library/23_loop.ipynb #9df27494
+# %% ../../nbs/6_library/23_loop.ipynb #ac1c36fc
 def plan_run(source: Data, folder: Path, settings: Mapping[str, Any]) -> Plan:
     """Check everything that can be checked, and write nothing."""
     check_settings(settings)
@@ -136,7 +150,7 @@ def plan_run(source: Data, folder: Path, settings: Mapping[str, Any]) -> Plan:
         data.surveys.get(split) or survey(data.cases(split)) for split in SPLITS
     )
     refuse(all_problems(data, found, tuned_on, rest))
-    config = resolve(settings, data, found)
+    config = resolve(_as_begun(settings, there) if there else settings, data, found)
     crop = config.model_options.get("crop")
     if crop and len(sizes := found.sizes + tuned_on.sizes + rest.sizes) > 1:
         listed = " and ".join(f"{width}×{height}" for (height, width), _ in sizes.most_common(2))
@@ -314,13 +328,14 @@ def _fit(
             )
             save_checkpoint(state, plan.run.folder)
 
-# %% ../../nbs/6_library/23_loop.ipynb #c5f3ddfd
+# %% ../../nbs/6_library/23_loop.ipynb #af0f4378
 def _start(plan: Plan, device: torch.device) -> State:
     run, model = plan.run, plan.run.build()
     resuming = (run.folder / "checkpoint.safetensors").exists()
     loss = build_loss(run.config.loss, run.config.loss_options) if plan.loss is None else plan.loss
     model.objective(as_training_loss(loss))  # its mistakes, before any download or file
     if not resuming:
+        model.accept(m for case in spread(plan.data.cases("train"), 300) for m in case.read()[1])
         if has_trained(run.network):
             log.warning(
                 "This network has been trained before, and goes on from there. To compare, "

@@ -6,7 +6,7 @@
 __all__ = ['FORMAT', 'SHIPPED', 'DataRecord', 'Prediction', 'weights_file', 'RunFolder', 'Run', 'renamed', 'open_run',
            'unfinished_warning', 'load', 'load_model', 'check_folder']
 
-# %% ../../nbs/6_library/21_runs.ipynb #5b234f10
+# %% ../../nbs/6_library/21_runs.ipynb #5a229c4f
 import copy
 import itertools
 import json
@@ -47,6 +47,7 @@ from ..data.legend import Expected
 from ..models.catalogue import CUSTOM, build_model, complete_options
 from ..models.foreign import copied, describe
 from ..models.interface import UNCERTAINTIES, Model, Request, Standardise
+from ..models.outlines import Outlines, OutlineUNet
 from ..models.probunet import LATENTS
 from .config import Config
 from .devices import pick_device
@@ -156,7 +157,7 @@ class Prediction:
     def _repr_png_(self) -> bytes | None:
         return self.picture()._repr_png_()
 
-# %% ../../nbs/6_library/21_runs.ipynb #5073dadb
+# %% ../../nbs/6_library/21_runs.ipynb #c9163bd1
 def weights_file(folder: Path, step: int | None = None) -> Path:
     """The run's model, or the snapshot that `train` was asked to take after `step`."""
     return folder / ("model.safetensors" if step is None else f"model-{step}.safetensors")
@@ -195,7 +196,7 @@ class RunFolder:
         which = c.model if self.network is None else self.network
         with seeded(c.seed):
             return build_model(
-                which, channels, classes, c.model_options, c.zoom, c.curvature, c.window
+                which, channels, classes, c.model_options, c.zoom, c.curvature, c.window, c.loss
             )
 
     @cached_property
@@ -211,7 +212,7 @@ class RunFolder:
             raise InputError(f"{file} is damaged, or doesn't fit {fitted}.") from error
         return model.eval()
 
-# %% ../../nbs/6_library/21_runs.ipynb #d0e2293e
+# %% ../../nbs/6_library/21_runs.ipynb #59753dc7
 class Run(RunFolder):
     """A trained model, with all that it needs to read new images as it read its own."""
 
@@ -273,6 +274,15 @@ class Run(RunFolder):
     def sample(self, image: Any, count: int = 16, seed: int = 0) -> np.ndarray:
         """`count` plausible masks (count, H, W) for one image."""
         return self.predict(image, count, seed=seed).samples
+
+    def outlines(self, image: Any, count: int = 64, seed: int = 0) -> Outlines:
+        """From a `kendall-outline` run, `count` outlines with their mean shape and modes."""
+        if not isinstance(self.model, OutlineUNet) or count < 1:
+            raise InputError("Outlines need a run of kendall-outline, and a count of at least 1.")
+        images = self.prepare(floats := self.scaled(image, "The image"), "The image")[None]
+        with seeded(seed, device=images.device), torch.no_grad():
+            landmarks, present = self.model.outlines(images, count), self.model.presence(images)
+        return Outlines(landmarks[0].cpu(), present.item(), floats)
 
     def score(
         self,

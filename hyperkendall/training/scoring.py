@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['Answerer', 'score_logits', 'score_samples', 'blind_sampler']
 
-# %% ../../nbs/6_library/20_scoring.ipynb #44aa14e1
+# %% ../../nbs/6_library/20_scoring.ipynb #aad690f8
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import cv2
 import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
@@ -19,6 +20,7 @@ from ..basics import progress, seeded
 from ..data.cases import Case, spread
 from hyperkendall.metrics.distribution import (
     against_truth,
+    fidelity,
     generalized_energy_distance,
     hungarian_iou,
     mean_and_error,
@@ -88,19 +90,22 @@ def score_logits(
         "confusion": totals["pixels"].tolist(),
     }
 
-# %% ../../nbs/6_library/20_scoring.ipynb #7791aba6
+# %% ../../nbs/6_library/20_scoring.ipynb #ab764448
 def _compare(samples: Tensor, masks: Tensor, case: Case, full: bool) -> dict[str, float]:
-    row = {
+    row = against_truth(samples, *map(torch.from_numpy, case.truth())) if case.truth else {}
+    left, top, width, height = cv2.boundingRect((samples.amax(0) | masks.amax(0)).byte().numpy())
+    samples, masks = (
+        x[:, top : top + height + 1, left : left + width + 1] for x in (samples, masks)
+    )
+    row |= {
         "ged": generalized_energy_distance(samples[None], masks[None]).item(),
         "hm_iou": hungarian_iou(samples[None], masks[None]).item(),
     }
     for who, group in [("samples", samples), ("raters", masks)]:
         row[f"empty_{who}"] = (group.amax((1, 2)) == 0).float().mean().item()
     if full:
-        row |= coherence(samples, masks)
-    return row | (
-        against_truth(samples, *map(torch.from_numpy, case.truth())) if case.truth else {}
-    )
+        row |= coherence(samples, masks) | fidelity(samples, masks)
+    return row
 
 
 def score_samples(

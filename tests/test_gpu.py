@@ -63,7 +63,8 @@ def test_batches_made_on_the_device_are_those_of_the_host(tmp_path):
 @pytest.mark.parametrize("workers", [None, 1], ids=["resident", "loaded"])
 @pytest.mark.parametrize("model", MODELS)
 def test_a_step_never_waits_for_the_device(tmp_path, model, workers):
-    plan = plan_run(synthetic_streets((4,)), tmp_path, {"model": model, "batch_size": 4})
+    data = synthetic_lesions((4,)) if model == "kendall-outline" else synthetic_streets((4,))
+    plan = plan_run(data, tmp_path, {"model": model, "batch_size": 4})
     accelerator = make_accelerator()
     step = Stepper(State(plan.run.build(), plan.run.config, accelerator.device), accelerator)
     loader = batch_loader(plan.batches, range(2), accelerator.device, workers, plan.found)

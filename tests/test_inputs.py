@@ -244,7 +244,7 @@ def test_a_missing_mask_is_not_an_empty_mask(tmp_path):
         (root / f"masks/{name}.png").unlink()
     assert check_data(root)["raters"] == {"1": 1, "2": 1, "3": 4}
     run = train(root, tmp_path / "run", steps=2)  # also fewer images than a batch
-    assert open_run(run).config.model == "kendall-mixture"
+    assert open_run(run).config.model == "energy-unet"
     assert open_run(run).config.model_options["crop"] is None
     assert evaluate(run, root, "all")["images"] == 6
 

@@ -30,7 +30,7 @@ def rasterise(landmarks: Tensor, size: Sequence[int]) -> Tensor:
     changes = x.new_zeros(*span.shape[:-1], width + 2).scatter_add(-1, column, span - later)
     return changes.scatter_add(-1, column + 1, later).cumsum(-1)[..., :width].abs().clamp_max(1)
 
-# %% ../../nbs/4_beyond/06_rasteriser.ipynb #33292359
+# %% ../../nbs/4_beyond/06_rasteriser.ipynb #16ac9d5d
 def densest_point(maps: Tensor) -> Tensor:
     """An (x, y) (N, 2) in the thick of each map (N, 1, H, W), whose values are from 0 to 1."""
     for _ in range(2):
@@ -38,18 +38,20 @@ def densest_point(maps: Tensor) -> Tensor:
     weights = (maps[:, 0] / maps.amax((2, 3), keepdim=True)[:, 0].clamp_min(1e-30)) ** 6 + 1e-12
     profiles = weights.sum(1), weights.sum(2)
     return torch.stack(
-        [(p * torch.arange(p.shape[1]).to(p)).sum(1) / p.sum(1) for p in profiles], 1
+        [(p * torch.arange(p.shape[1], device=p.device)).sum(1) / p.sum(1) for p in profiles], 1
     )
 
 
 def star_polygons(logits: Tensor, centre: Tensor, k: int) -> Tensor:
     """Landmarks (N, S, k, 2) on the zero level of logits (N, S, H, W), around `centre` (N, 2)."""
     height, width = logits.shape[-2:]
-    angles = torch.arange(k).to(logits) * (2 * math.pi / k)
+    angles = torch.arange(k, device=logits.device).to(logits) * (2 * math.pi / k)
     rays = torch.stack([angles.cos(), angles.sin()], 1)
-    steps = torch.arange(0.25, 0.75 * max(height, width), 0.5).to(logits)
+    steps = torch.arange(0.25, 0.75 * max(height, width), 0.5, device=logits.device)
     points = centre[:, None, None] + rays[:, None] * steps[:, None]
-    grid = (2 * points + 1) / points.new_tensor([width, height]) - 1
+    grid = torch.stack(
+        [(2 * points[..., i] + 1) / n - 1 for i, n in enumerate([width, height])], -1
+    )
     inside = F.grid_sample(logits, grid, padding_mode="border", align_corners=False).sigmoid()
     radii = (inside * (grid.abs() <= 1).all(-1)[:, None]).sum(-1) / 2
-    return centre[:, None, None] + torch.hypot(radii, radii.new_tensor(0.4))[..., None] * rays
+    return centre[:, None, None] + (radii.square() + 0.16).sqrt()[..., None] * rays

@@ -104,7 +104,7 @@ def log_normaliser(a: int, kappa: Tensor) -> Tensor:
 def _mean_gap(a: int, kappa: Tensor) -> Tensor:
     return a / (a + 1) * (log_normaliser(a + 1, kappa) - log_normaliser(a, kappa)).exp()
 
-# %% ../../nbs/4_beyond/02_watson.ipynb #0db7f274
+# %% ../../nbs/4_beyond/02_watson.ipynb #c063ba00
 def _draw_gap(a: int, kappa: Tensor) -> Tensor:
     goal = torch.rand_like(kappa).clamp(1e-30, 1 - 1e-8).log() + log_normaliser(a, kappa)
 
@@ -114,9 +114,9 @@ def _draw_gap(a: int, kappa: Tensor) -> Tensor:
 
     with torch.no_grad():
         log_t = goal / a
-        for _ in range(50):
+        for _ in range(30):
             log_t += (step := newton_step(log_t))
-            if not (step.abs() > 1e-6).any():
+            if step.is_cpu and not (step.abs() > 1e-6).any():  # a GPU would have to wait
                 break
     return (log_t + newton_step(log_t)).exp().clamp_max(1 - 1e-15)
 

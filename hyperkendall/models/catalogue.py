@@ -319,7 +319,7 @@ class WithPoincareHead(Segmenter):
     def start(self, target: Tensor, pretrained: bool | str) -> None:
         self.network.start(target, pretrained)
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #2b3fd1ac
+# %% ../../nbs/6_library/17_catalogue.ipynb #d1662067
 def build_model(
     model: str | nn.Module,
     channels: int,
@@ -332,7 +332,7 @@ def build_model(
 ) -> Model:
     """A new model of that name, or one around a network. A `curvature` adds the Poincaré head."""
     if isinstance(model, str):
-        make = partial(model_entry(model).make, channels, classes)
+        make: Callable[..., Any] = partial(model_entry(model).make, channels, classes)
         if model in LATENTS and loss == "energy":
             make = wraps(make)(partial(GatedUNet, channels, classes, latent=model))
         names = list(defaults_of(model_entry(model).make))

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['obstacle', 'check_outlines', 'polygon_masks', 'OutlineUNet', 'Outlines']
 
-# %% ../../nbs/4_beyond/07_outlines.ipynb #397fdf23
+# %% ../../nbs/4_beyond/07_outlines.ipynb #c2fd7fce
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import cv2
 import matplotlib.pyplot as plt
@@ -58,16 +58,12 @@ def check_outlines(masks: Iterable[np.ndarray], k: int) -> None:
             raise InputError(f"{message} Use energy-unet.")
         log.warning(message)
 
-# %% ../../nbs/4_beyond/07_outlines.ipynb #bdc369e4
+# %% ../../nbs/4_beyond/07_outlines.ipynb #1180efe1
 def polygon_masks(landmarks: Tensor, size: Sequence[int]) -> Tensor:
     """Masks (..., H, W) of polygons (..., k, 2), each in one piece."""
     covered = rasterise(landmarks, size)
     inside = covered > (covered.amax((-2, -1), keepdim=True) / 2)
-    masks = (
-        inside.flatten(0, -3).byte().cpu().numpy()
-        if inside.ndim > 2
-        else inside[None].byte().cpu().numpy()
-    )
+    masks = inside.reshape(-1, *size).byte().cpu().numpy()
     for mask in masks:
         count, labels, stats, _ = cv2.connectedComponentsWithStats(mask)
         if count > 2:
@@ -172,8 +168,8 @@ class Outlines:
     def __repr__(self) -> str:
         return f"{len(self.landmarks)} outlines of an object with P(present) = {self.present:.2f}"
 
-# %% ../../nbs/4_beyond/07_outlines.ipynb #1a26183a
-def _trace(ax: plt.Axes, outlines: Tensor, colours: Iterable, **look: float) -> None:
+# %% ../../nbs/4_beyond/07_outlines.ipynb #1de8547e
+def _trace(ax: plt.Axes, outlines: Tensor, colours: Iterable, **look: Any) -> None:
     for outline, colour in zip(outlines, colours, strict=False):
         ax.fill(*outline.T, fill=False, edgecolor=colour, **look)
 

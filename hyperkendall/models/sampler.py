@@ -98,7 +98,7 @@ class Presence(nn.Sequential):
             mask = halve(mask)
         return self(torch.cat(pooled, 1))[:, 0]
 
-# %% ../../nbs/4_beyond/05_sampler.ipynb #1c38ed48
+# %% ../../nbs/4_beyond/05_sampler.ipynb #20cda684
 def with_background(logits: Tensor) -> Tensor:
     """Foreground logits (..., classes - 1, H, W), with the background's 0 put first."""
     return F.pad(logits, (0, 0, 0, 0, 1, 0))
@@ -118,9 +118,9 @@ def hard_masks(logits: Tensor) -> Tensor:
 
 def gated(masks: Tensor, presence: Tensor, gate: Tensor) -> Tensor:
     """`masks` (N, S, H, W), emptied where Gaussian numbers (N, S) are too high for `presence`."""
-    return masks * (Normal(0, 1).cdf(gate) < presence.sigmoid()[:, None])[..., None, None]
+    return masks * (torch.special.ndtr(gate) < presence.sigmoid()[:, None])[..., None, None]
 
-# %% ../../nbs/4_beyond/05_sampler.ipynb #3716618f
+# %% ../../nbs/4_beyond/05_sampler.ipynb #4ce68933
 class EnergyUNet(Sampler):
     """A U-Net that turns Gaussian noise into plausible masks."""
 
@@ -202,8 +202,8 @@ class EnergyUNet(Sampler):
         return F.pad(gated(masks, presence, codes[..., -1]), (left, left, top, top))
 
     def forward(self, images: Tensor) -> Tensor:
-        """The log of one sample's one-hot mask, (N, classes, H, W)."""
-        return F.one_hot(self.sample(images, 1)[:, 0], self.num_classes).movedim(-1, 1).log()
+        """One sample, as logits (N, classes, H, W) that leave no doubt."""
+        return 1e4 * (F.one_hot(self.sample(images, 1)[:, 0], self.num_classes).movedim(-1, 1) - 1)
 
 # %% ../../nbs/4_beyond/05_sampler.ipynb #11fcb3f2
 class _WithGate(Distribution):

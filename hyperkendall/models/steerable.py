@@ -183,13 +183,18 @@ def steerable_block(order: int, source: str, inputs: int, outputs: int, size: in
     conv = SteerableConv(steerable_basis(order, source, "regular", size), inputs, outputs)
     return _Block(conv, FieldNorm(outputs), nn.ReLU(inplace=True))
 
-# %% ../../nbs/3_kendall/03_steerable.ipynb #54b2da90
+# %% ../../nbs/3_kendall/03_steerable.ipynb #78d01e0c
+def _binomial(side: int, like: Tensor) -> Tensor:
+    n = 5 - side % 2
+    logs = torch.arange(1.0, n + 2, device=like.device).lgamma()
+    return ((logs[-1] - logs - logs.flip(0)).exp().round() / 2**n).to(like)
+
+
 def blur_and_halve(maps: Tensor) -> Tensor:
     """Blur, and keep every second pixel, treating all four sides alike."""
-    orders = [5 - side % 2 for side in maps.shape[-2:]]
-    rows, columns = (torch.tensor([math.comb(n, i) / 2**n for i in range(n + 1)]) for n in orders)
     wide = maps.float() if maps.is_cpu and maps.element_size() < 4 else maps  # as in Depthwise
-    kernel = torch.outer(rows, columns).to(wide).repeat(maps.shape[1], 1, 1, 1)
+    rows, columns = (_binomial(side, wide) for side in maps.shape[-2:])
+    kernel = torch.outer(rows, columns).repeat(maps.shape[1], 1, 1, 1)
     with torch.autocast("cpu", enabled=False):
         return F.conv2d(wide, kernel, stride=2, padding=2, groups=len(kernel))
 

@@ -48,15 +48,15 @@ def test_the_verdicts_link_every_chapter_that_marks_a_departure():
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", CARD], ids=["readme", "card"])
 def test_the_quoted_lidc_scores_are_the_recorded_ones(page):
-    scores = result("lidc-kendall-mixture")["test"]
+    scores = result("lidc-shipped")["test"]
     for name in ["ged", "hm_iou"]:
         assert f"{scores[name]:.3f} ± {scores['errors'][name]:.3f}" in prose(page)
 
 
 def test_the_quoted_times_and_validation_scores_are_the_recorded_ones():
-    for page, name in [(ROOT / "README.md", "camvid-resnet18"), (CARD, "lidc-kendall-mixture")]:
+    for page, name in [(ROOT / "README.md", "camvid-resnet18"), (CARD, "lidc-shipped")]:
         assert f"{result(name)['training']['seconds'] / 60:.0f} minutes" in prose(page)
-    scores = result("lidc-kendall-mixture")["val"]
+    scores = result("lidc-shipped")["val"]
     for name in ["ged", "hm_iou"]:
         assert f"{scores[name]:.3f} ± {scores['errors'][name]:.3f}" in prose(CARD)
 
@@ -70,7 +70,7 @@ def test_the_quoted_camvid_scores_are_the_recorded_ones():
 
 def test_the_shipped_run_is_the_recorded_one():
     shipped = json.loads((CARD.parent / "result.json").read_bytes())
-    assert shipped == result("lidc-kendall-mixture")["training"]
+    assert shipped == result("lidc-shipped")["training"]
     assert (CARD.parent / "model.safetensors").stat().st_size < 5e6
 
 

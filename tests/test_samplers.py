@@ -8,6 +8,7 @@ from test_resume import stop_at
 import hyperkendall as hk
 from hyperkendall.data.synthetic import lesion, synthetic_lesions, synthetic_streets
 from hyperkendall.training.loop import plan_run
+from hyperkendall.training.state import State
 
 BRIEF = {"steps": 22, "batch_size": 2, "window": (24, 24), "device": "cpu", "save_every": 1}
 PAIRS = [("energy-unet", "energy"), ("kendall-outline", "energy"), ("kendall-watson", "elbo")]
@@ -82,6 +83,8 @@ def two_objects():
         (two_objects(), {"model": "kendall-outline"}, "100% of the masks.*several pieces"),
         (synthetic_streets((2,)), {"model": "kendall-outline"}, "has 8 besides"),
         (synthetic_lesions((2,)), {"model": "energy-unet", "loss": "elbo"}, "can't be trained"),
+        (synthetic_lesions((2,)), {"loss": "ce"}, "pixel loss"),
+        (synthetic_lesions((2,)), {"loss_options": {"varity": 1}}, "mean 'variety'"),
         (synthetic_lesions((2,)), {"model": "unet", "loss": "energy"}, "sampler's loss"),
         (synthetic_lesions((2,)), {"model": "kendall-mixture", "loss": "energy"}, "a mixture"),
     ],
@@ -105,6 +108,18 @@ def test_any_size_gives_samples_of_that_size(make, size):
 def test_the_energy_score_reads_no_value_back_from_the_device(make):
     images, target = torch.empty(2, 1, 20, 20), torch.empty(2, 3, 20, 20, dtype=torch.uint8)
     model, loss = make(crop=16).to("meta"), hk.EnergyScore()
+    loss.asks = False
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())
         assert loss(model, images.to("meta"), target.to("meta"), 0.1)["loss"].is_meta
+
+
+@pytest.mark.parametrize("model", ["unet", "energy-unet"])
+def test_muon_takes_most_weights_and_adam_the_rest(tmp_path, model):
+    run = plan_run(synthetic_lesions((2,)), tmp_path, {"model": model, "optimizer": "muon"}).run
+    state = State(run.build(), run.config, torch.device("cpu"))
+    muon, adam = (
+        sum(p.numel() for group in each.param_groups for p in group["params"])
+        for each in (state.muon, state.optimizer)
+    )
+    assert muon > 5 * adam and muon + adam == sum(p.numel() for p in state.model.parameters())

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# %% ../../nbs/4_beyond/06_rasteriser.ipynb #ae3b18c5
+# %% ../../nbs/4_beyond/06_rasteriser.ipynb #c88c421e
 def rasterise(landmarks: Tensor, size: Sequence[int]) -> Tensor:
     """The share (..., H, W) of each pixel inside the simple polygons (..., k, 2).
 
@@ -23,7 +23,8 @@ def rasterise(landmarks: Tensor, size: Sequence[int]) -> Tensor:
     top = torch.arange(height, device=x.device)[:, None]
     start, end = ((each - top).clamp(0, 1) for each in (y, y.roll(-1, -1)))
     span, rise = end - start, y.roll(-1, -1) - y
-    along = ((top + (start + end) / 2 - y) / rise.where(rise.abs() > 1e-6, 1e-6)).clamp(0, 1)
+    sloping = rise.abs() > 1e-6
+    along = ((top + (start + end) / 2 - y) / rise.where(sloping, 1)).clamp(0, 1).where(sloping, 0.5)
     crossing = torch.lerp(x, x.roll(-1, -1), along).clamp(0, width)
     column = crossing.detach().floor().long()
     later = span * (crossing - column)  # the part of its pixel that lies before the edge

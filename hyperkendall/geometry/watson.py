@@ -40,7 +40,7 @@ def shape_gap(a: Tensor, b: Tensor) -> Tensor:
     """t, the squared sine of Kendall's distance, between two pre-shapes as vectors."""
     return _across(*(F.normalize(_precise(z), dim=-1) for z in (a, b))).square().sum(-1)
 
-# %% ../../nbs/4_beyond/02_watson.ipynb #87ae9487
+# %% ../../nbs/4_beyond/02_watson.ipynb #07fbc82e
 class ShapeDistribution(Distribution):
     """A distribution of pre-shapes (..., 2(k - 1)) that depends only on their shape."""
 
@@ -84,12 +84,15 @@ class ShapeDistribution(Distribution):
     @classmethod
     def fit(cls, points: Tensor) -> Self:
         """The distribution around the Procrustes mean of `points` (n, 2(k - 1)) that suits them."""
-        z = _precise(points.detach())
+        if (z := _precise(torch.as_tensor(points).detach())).ndim != 2:
+            raise InputError(
+                "Expected pre-shapes (n, 2(k - 1)). to_sphere makes them from landmarks."
+            )
         loc = torch.linalg.eigh(z.T @ z + times_i(z).T @ times_i(z)).eigenvectors[:, -1]
         best = minimize_scalar(
             lambda log: -cls(loc, math.exp(log)).log_prob(z).mean().item(), bounds=(-10, 20)
         )
-        return cls(loc.to(points), math.exp(best.x))
+        return cls(loc.to(torch.as_tensor(points)), math.exp(best.x))
 
 # %% ../../nbs/4_beyond/02_watson.ipynb #5eb90ffc
 def log_normaliser(a: int, kappa: Tensor) -> Tensor:

@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['distance_to_raters', 'distance_to_others', 'euler_characteristic', 'Draws', 'EnergyScore']
 
-# %% ../../nbs/4_beyond/04_energy.ipynb #99b05e09
-from typing import Annotated, Any, NamedTuple
+# %% ../../nbs/4_beyond/04_energy.ipynb #4d193071
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat
+from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from ..basics import IGNORE, central, resize
+from ..basics import IGNORE, InputError, central, resize, some
 from ..models.interface import SamplerLoss
 
 # %% ../../nbs/4_beyond/04_energy.ipynb #85cc5bea
@@ -66,25 +66,42 @@ def _pixelwise(logits: Tensor, votes: Tensor, scored: Tensor) -> Tensor:
     shares = torch.cat([scored - votes.sum(1, keepdim=True), votes], 1)
     return -(shares * logits.log_softmax(1)).sum((1, 2, 3)) / (votes.sum((1, 2, 3)) + 50)
 
-# %% ../../nbs/4_beyond/04_energy.ipynb #73936467
+# %% ../../nbs/4_beyond/04_energy.ipynb #eb9b5679
+def _check(model: Any, images: Tensor, target: Tensor) -> None:
+    if not hasattr(model, "soft_draws"):
+        raise InputError("The energy score needs a model such as EnergyUNet or OutlineUNet.")
+    if target.ndim != 4 or (len(target), *target.shape[2:]) != (len(images), *images.shape[2:]):
+        raise InputError(f"Expected masks (N, raters, H, W), got {tuple(target.shape)}.")
+    found = set(target.unique().tolist())
+    if found == {0, IGNORE} or found - {*range(model.num_classes), IGNORE}:
+        raise InputError(
+            f"Expected class ids under {model.num_classes}, with {IGNORE} for ignored pixels, "
+            f"got {some(sorted(found))}. If that is so, set the loss's `asks` to False."
+        )
+
+
 class EnergyScore(SamplerLoss):
     """The energy score of `samples` draws, with λ = `variety`, and the loss of P(present)."""
 
-    all_raters = True
+    all_raters = asks = True
 
     def __init__(
         self,
-        variety: Annotated[float, Field(ge=0, le=1)] = 0.75,
-        samples: Annotated[int, Field(ge=2)] = 6,
+        variety: float = 0.75,
+        samples: int = 6,
         topology: NonNegativeFloat = 0.05,
         ramp: NonNegativeFloat = 0.3,
     ) -> None:
         super().__init__()
+        if not 0 <= variety <= 1 or samples < 2:
+            raise InputError("variety must be from 0 to 1, and samples at least 2.")
         self.variety, self.samples, self.topology, self.ramp = variety, samples, topology, ramp
 
     def forward(
         self, model: Any, images: Tensor, target: Tensor, progress: float = 1.0
     ) -> dict[str, Tensor]:
+        if self.asks:
+            _check(model, images, target)
         draws = model.soft_draws(images, self.samples)
         with torch.autocast(images.device.type, enabled=False):
             return self.score(draws, central(target, draws.masks.shape[-2:]), progress)
@@ -93,7 +110,7 @@ class EnergyScore(SamplerLoss):
         """The losses for class ids (N, R, H, W)."""
         labelled = target != IGNORE
         real = labelled.flatten(2).any(2)
-        scored = (labelled | ~real[..., None, None]).all(1)[:, None, None].float()
+        scored = (labelled | ~real[..., None, None]).all(1)[:, None, None].to(draws.masks)
         classes = torch.arange(1, 1 + draws.masks.shape[2], device=target.device)[:, None, None]
         soft, hard = draws.masks * scored, (target[:, :, None] == classes) * scored
         weights = hard.flatten(2).amax(2) / real.sum(1, keepdim=True).clamp_min(1)
@@ -107,7 +124,7 @@ class EnergyScore(SamplerLoss):
                 a + risen * self.topology * b for a, b in zip((near, apart), more, strict=True)
             )
         energy = (2 * (weights * near.mean(1)).sum(1) - self.variety * share * apart).mean()
-        presence = F.binary_cross_entropy_with_logits(draws.presence, share, real.any(1).float())
+        presence = F.binary_cross_entropy_with_logits(draws.presence, share, real.any(1).to(share))
         loss = energy + presence
         if risen < 1:
             votes = torch.einsum("nr,nrchw->nchw", weights / share[:, None].clamp_min(1e-6), hard)

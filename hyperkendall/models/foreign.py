@@ -168,7 +168,7 @@ def _form_for(loss: Callable[..., Tensor], logits: Tensor) -> str:
     log.warning("The loss doesn't score right answers lower than wrong ones. Training lowers it.")
     return running[0]
 
-# %% ../../nbs/6_library/16_foreign.ipynb #26e2d9d4
+# %% ../../nbs/6_library/16_foreign.ipynb #2a6e8bae
 def _ignored_label(loss: Any, form: str, outputs: int, size: Sequence[int]) -> int | None:
     if form == "one-hot masks":
         return None
@@ -209,7 +209,8 @@ class ForeignLoss(nn.Module):
 
 def as_training_loss(loss: Callable[..., Any]) -> nn.Module:
     """`loss` as the loop calls it. Our own need no adapter, and keep their fast path."""
-    if isinstance(loss, PixelLoss) and loss.ignore_index == IGNORE and loss.reduction != "none":
+    ours = isinstance(loss, PixelLoss) and loss.ignore_index == IGNORE and loss.reduction != "none"
+    if isinstance(loss, PixelLoss | SamplerLoss) and (ours or getattr(loss, "asks", False)):
         loss = copy.copy(loss)
         loss.asks = False  # the data's reader has settled what 255 means
         return loss

@@ -121,7 +121,7 @@ class Answer(NamedTuple):
     logits: Tensor
     samples: Tensor
 
-# %% ../../nbs/6_library/15_interface.ipynb #48fc4804
+# %% ../../nbs/6_library/15_interface.ipynb #2f85ae59
 class Model(nn.Module):
     """What the library asks of a model."""
 
@@ -150,7 +150,7 @@ class Model(nn.Module):
         return [name]
 
     def accept(self, masks: Iterable[np.ndarray]) -> None:
-        """Refuse training masks (H, W) that this model couldn't draw."""
+        """Refuse training cases' masks (R, H, W) that this model couldn't draw."""
 
     def start(self, target: Tensor, pretrained: bool | str) -> None:
         """Set the first weights, given some training masks (N, H, W)."""
@@ -256,7 +256,7 @@ UNCERTAINTIES: dict[str, Callable[[Tensor], Tensor]] = {
 }
 DEFAULT_UNCERTAINTY = "top-probability"
 
-# %% ../../nbs/6_library/15_interface.ipynb #fc622f8e
+# %% ../../nbs/6_library/15_interface.ipynb #a6a0ce2b
 class Heads(NamedTuple):
     """A network's raw outputs. The last two are filled in training mode only."""
 
@@ -285,6 +285,7 @@ class SamplerLoss(nn.Module):
     """A loss for a `Sampler`: from (model, images, target, progress) to named numbers."""
 
     all_raters = False  # whether the target is (N, R, H, W), and not one rater's (N, H, W)
+    asks = False  # whether it checks the target's class ids
 
 # %% ../../nbs/6_library/15_interface.ipynb #0e484688
 class Segmenter(Model):
@@ -383,7 +384,7 @@ def _streams(image: Tensor, request: Request) -> list[tuple[int, ...]]:
     blocks = range(1, 1 + math.ceil(request.samples / BLOCK))
     return [keys, *((*keys, block, zlib.crc32(request.name.encode())) for block in blocks)]
 
-# %% ../../nbs/6_library/15_interface.ipynb #d849a15e
+# %% ../../nbs/6_library/15_interface.ipynb #21a8c8f3
 class _OnSamples(nn.Module):
     def __init__(self, model: Model, loss: SamplerLoss) -> None:
         super().__init__()
@@ -434,7 +435,7 @@ class Sampler(Model):
         if not isinstance(loss, self.losses) or loss.all_raters > hasattr(self, "soft_draws"):
             raise InputError(
                 f"{type(self).__name__} can't be trained with {type(loss).__name__}. "
-                "Leave the loss out."
+                "Leave the loss out, or give both by name."
             )
         if compile:
             self.backbone().compile()

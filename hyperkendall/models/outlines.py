@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['obstacle', 'check_outlines', 'polygon_masks', 'OutlineUNet', 'Outlines']
 
-# %% ../../nbs/4_beyond/07_outlines.ipynb #c2fd7fce
+# %% ../../nbs/4_beyond/07_outlines.ipynb #0f0f3178
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal
 import cv2
 import matplotlib.pyplot as plt
 import numpy as np
+import scipy.ndimage
 import torch
 from matplotlib.figure import Figure
 from pydantic import Field, PositiveInt
@@ -29,7 +30,7 @@ from .probunet import Widths
 from .sampler import GLOBAL, LOCAL, EnergyUNet
 from ..papers.style import STYLE
 
-# %% ../../nbs/4_beyond/07_outlines.ipynb #b4f3ebaf
+# %% ../../nbs/4_beyond/07_outlines.ipynb #9ebb384a
 def obstacle(mask: np.ndarray, k: int) -> str | None:
     """Why `k` rays can't draw a mask (H, W) that isn't empty, or None if they can."""
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
@@ -45,14 +46,24 @@ def obstacle(mask: np.ndarray, k: int) -> str | None:
     return "several pieces" if several else "a hollow, bent or thin shape"
 
 
-def check_outlines(masks: Iterable[np.ndarray], k: int) -> None:
-    found = Counter(obstacle(inside, k) for m in masks if (inside := (m > 0) & (m != IGNORE)).any())
+def _obstacles(masks: np.ndarray, k: int) -> list[str | None]:
+    """For each of a case's masks (R, H, W) that has an object, all of it labelled."""
+    drawn = (masks > 0) & (masks != IGNORE)
+    beside = scipy.ndimage.binary_dilation(masks == IGNORE, np.ones((1, 3, 3), bool))
+    whole = drawn[drawn.any((1, 2)) & ~(drawn & beside).any((1, 2))]
+    found = [obstacle(mask, k) for mask in whole]
+    apart = found and not any(found) and obstacle(whole.any(0), k) == "several pieces"
+    return ["raters who outline different objects"] * len(found) if apart else found
+
+
+def check_outlines(cases: Iterable[np.ndarray], k: int) -> None:
+    found = Counter(cause for masks in cases for cause in _obstacles(masks, k))
     total, failed = found.total(), found.total() - found.pop(None, 0)
     if failed:
         causes = " and ".join(f"{cause} in {n}" for cause, n in found.most_common())
         message = (
-            f"One outline can't represent {failed / total:.0%} of the masks that aren't empty "
-            f"({failed} of {total} checked). The cause is {causes}."
+            f"One outline of {k} landmarks can't represent {failed / total:.0%} of the masks "
+            f"that aren't empty ({failed} of {total} checked). The cause is {causes}."
         )
         if failed > total / 10:
             raise InputError(f"{message} Use energy-unet.")

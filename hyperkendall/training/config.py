@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Share', 'Config', 'learning_rate', 'as_plain', 'check_settings', 'resolve']
 
-# %% ../../nbs/6_library/18_config.ipynb #20b61464
+# %% ../../nbs/6_library/18_config.ipynb #58dcf196
 import math
 import os
 import re
@@ -20,7 +20,6 @@ from torch import Tensor
 from ..basics import InputError, Settings, check_choice, merge, validated
 from ..data.batches import Augmentation
 from ..data.cases import Dataset, Survey
-from ..losses.energy import EnergyScore
 from hyperkendall.models.catalogue import (
     CUSTOM,
     Facts,
@@ -31,6 +30,7 @@ from hyperkendall.models.catalogue import (
     registered_code,
 )
 from ..models.foreign import describe
+from ..models.interface import SamplerLoss
 
 # %% ../../nbs/6_library/18_config.ipynb #95c13dd7
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -125,7 +125,7 @@ def check_settings(settings: Mapping[str, Any]) -> Settings:
         complete_options(chosen["model"], config.model_options)
     return chosen | {key: getattr(config, key) for key in given}
 
-# %% ../../nbs/6_library/18_config.ipynb #952fc01d
+# %% ../../nbs/6_library/18_config.ipynb #d4c736e3
 def _layered(given: Settings, data: Dataset, found: Survey, paper: bool) -> Settings:
     facts = Facts(found.typical_size, len(data.cases("train")), data.centred, given)
     model = model_entry(given["model"])
@@ -143,15 +143,20 @@ def _layered(given: Settings, data: Dataset, found: Survey, paper: bool) -> Sett
 
 
 def _default_model(given: Settings, preset: str, raters: int) -> str:
-    loss, options = (
-        given.get("loss"),
-        {*given.get("model_options", ()), *given.get("loss_options", ())},
+    loss = loss_entry(given.get("loss", "ce")).make
+    on_samples = isinstance(loss, type) and issubclass(loss, SamplerLoss)
+    on_energy = on_samples and getattr(loss, "all_raters", False)
+    model = _DEFAULT_MODELS[preset][raters > 1 or on_samples]
+    if model != "energy-unet" or on_energy:
+        return model
+    theirs = {*complete_options("kendall-mixture", {}), *complete_loss_options("elbo", {})}
+    theirs -= {*complete_options(model, {}), *complete_loss_options("energy", {})} - {"ramp"}
+    options = (
+        {*given.get("model_options", ()), *given.get("loss_options", ())}
+        if "loss" not in given
+        else set()
     )
-    on_energy = loss == "energy" or isinstance(loss, EnergyScore)
-    model = _DEFAULT_MODELS[preset][raters > 1 or on_energy]
-    own = {*complete_options("energy-unet", {}), *complete_loss_options("energy", {})}
-    variational = loss is not None or not options <= own
-    return "kendall-mixture" if model == "energy-unet" and variational and not on_energy else model
+    return "kendall-mixture" if on_samples or options & theirs else model
 
 
 def resolve(settings: Mapping[str, Any], data: Dataset, found: Survey) -> Config:

@@ -134,7 +134,7 @@ def _record(data: Dataset, found: Survey, *rest: Survey) -> DataRecord:
         Units.of(extents),
     )
 
-# %% ../../nbs/6_library/23_loop.ipynb #ac1c36fc
+# %% ../../nbs/6_library/23_loop.ipynb #329528ba
 def plan_run(source: Data, folder: Path, settings: Mapping[str, Any]) -> Plan:
     """Check everything that can be checked, and write nothing."""
     check_settings(settings)
@@ -170,6 +170,12 @@ def plan_run(source: Data, folder: Path, settings: Mapping[str, Any]) -> Plan:
         log.warning(
             f"The loss ignores class {index}, but scores count it. To leave it out, "
             "set the data's `ignore`."
+        )
+    partly = any(a < b for a, b in zip(config.window, found.typical_size, strict=True))
+    if partly and config.loss == "energy" and not crop:
+        log.warning(
+            "The images are larger than the window, so the model can't learn how a rater's choices "
+            "in distant parts go together. Distant objects will come and go at once."
         )
     _announce(data, config)
     return Plan(run, data, found, tuned_on, objects.get("loss"))
@@ -328,14 +334,14 @@ def _fit(
             )
             save_checkpoint(state, plan.run.folder)
 
-# %% ../../nbs/6_library/23_loop.ipynb #af0f4378
+# %% ../../nbs/6_library/23_loop.ipynb #35d1b62d
 def _start(plan: Plan, device: torch.device) -> State:
     run, model = plan.run, plan.run.build()
     resuming = (run.folder / "checkpoint.safetensors").exists()
     loss = build_loss(run.config.loss, run.config.loss_options) if plan.loss is None else plan.loss
     model.objective(as_training_loss(loss))  # its mistakes, before any download or file
     if not resuming:
-        model.accept(m for case in spread(plan.data.cases("train"), 300) for m in case.read()[1])
+        model.accept(case.read()[1] for case in spread(plan.data.cases("train"), 300))
         if has_trained(run.network):
             log.warning(
                 "This network has been trained before, and goes on from there. To compare, "

@@ -31,7 +31,7 @@ from .config import Config, learning_rate
 from .devices import pick_precision
 from .runs import renamed, weights_file
 
-# %% ../../nbs/6_library/22_state.ipynb #8dfa9c21
+# %% ../../nbs/6_library/22_state.ipynb #ed37d8e4
 def orthogonalised(matrix: Tensor) -> Tensor:
     """`matrix` with its singular values moved towards 1, by four Newton-Schulz steps."""
     x = matrix / (matrix.norm() + 1e-7)
@@ -59,11 +59,11 @@ class Muon(torch.optim.Optimizer):
 
 
 def for_muon(model: Model, config: Config) -> list[nn.Parameter]:
-    slow = set(model.encoder_parameters())
+    slow = set(model.encoder_parameters() if config.encoder_rate != 1 else ())
     hidden = [p for p in model.parameters() if p.ndim == 4 and p.shape[1] > 8 and p.shape[2] > 1]
     return [p for p in hidden if p not in slow and config.optimizer == "muon"]
 
-# %% ../../nbs/6_library/22_state.ipynb #bf4d8dbb
+# %% ../../nbs/6_library/22_state.ipynb #01cd2e16
 def _permute(
     filters: list[nn.Parameter], axes: tuple[int, ...], optimizer: torch.optim.Optimizer, *_: Any
 ) -> None:
@@ -82,7 +82,9 @@ def build_optimizer(
         raise InputError("encoder_rate needs a model with a part called `encoder` or `backbone`.")
     if not any(p.requires_grad for p in model.parameters()):
         raise InputError("Every weight of the network is frozen, so there is nothing to train.")
-    taken = {*slow, *for_muon(model, config)}
+    taken = set(for_muon(model, config))
+    slow = [p for p in slow if p not in taken]
+    taken |= set(slow)
     fast = [p for p in (*model.parameters(), *more) if p not in taken]
     groups = [{"params": fast, "share": 1.0}, {"params": slow, "share": config.encoder_rate}]
     kind: Any = torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW

@@ -1,5 +1,7 @@
 """The samplers that are ours, through `train`, and the Kendall runs that came before them."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -39,7 +41,19 @@ def test_a_stopped_run_in_mixed_precision_ends_the_same(tmp_path, monkeypatch, m
 def test_a_run_begun_with_coarse_kernels_goes_on_by_its_own_command(tmp_path, monkeypatch, named):
     data = synthetic_lesions((6,))
     then = {"model": "kendall-mixture", "model_options": {"smooth": False, "disc": False}} | named
-    resumed = hk.train(data, stopped(monkeypatch, data, tmp_path / "a", **then), **BRIEF | named)
+    record = json.loads(
+        (stopped(monkeypatch, data, tmp_path / "a", **then) / "config.json").read_bytes()
+    )
+    for table, key in [
+        ("", "fill"),
+        ("", "sharp"),
+        ("model_options", "smooth"),
+        ("model_options", "disc"),
+    ]:
+        del record["config"].get(table, record["config"])[key]
+    record["config"]["model_options"].setdefault("components", 4)  # every latent stored it then
+    (tmp_path / "a/config.json").write_text(json.dumps(record))
+    resumed = hk.train(data, tmp_path / "a", **BRIEF | named)
     assert weights(resumed) == weights(hk.train(data, tmp_path / "b", **BRIEF | then))
 
 
@@ -123,3 +137,17 @@ def test_muon_takes_most_weights_and_adam_the_rest(tmp_path, model):
         for each in (state.muon, state.optimizer)
     )
     assert muon > 5 * adam and muon + adam == sum(p.numel() for p in state.model.parameters())
+
+
+def test_an_image_smaller_than_the_window_is_seen_as_in_training(tmp_path):
+    """Small cells among larger ones were once missed, even in the training set."""
+    image, masks = lesion(0, 1)
+    data = hk.from_arrays([image[0]], [masks], splits=["train"])
+    plain = {"window": (64, 64), "scales": (1, 1), "flip": False, "jitter": 0.0, "steps": 2}
+    model = hk.load_model(hk.train(data, tmp_path / "run", batch_size=2, **plain))
+    window, target = (each[0] for each in plan_run(data, tmp_path / "other", plain).batches[0])
+    assert not window[0, target[0] == 255].any() and window.sum().isclose(torch.tensor(image.sum()))
+    seen = []
+    model.standardise.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    assert model.sample(torch.tensor(image)[None], 2).shape == (1, 2, 48, 48)
+    assert seen[0].shape == (1, 1, 64, 64) and seen[0].sum().isclose(window.sum())

@@ -22,7 +22,7 @@ from ..basics import IGNORE, progress, zoomed
 from .cases import Arrays, Case, Survey
 from .files import distinct, with_channels
 
-# %% ../../nbs/6_library/14_batches.ipynb #db24c48d
+# %% ../../nbs/6_library/14_batches.ipynb #19ab213d
 @dataclass(frozen=True)
 class Augmentation:
     """How a training window is cut from an image. The names are those of `Config`."""
@@ -35,6 +35,7 @@ class Augmentation:
     centred: bool = False
     jitter: float = 0.0
     sharp: float = 0.0
+    fill: str = "mirror"
 
     @property
     def source_zoom(self) -> float:
@@ -59,14 +60,20 @@ def _window_to_image(
     centre = image / 2 if how.centred and how.rotate else corner + step * window / 2
     return np.column_stack([linear, centre - linear @ window / 2])
 
-# %% ../../nbs/6_library/14_batches.ipynb #6800ec4f
+# %% ../../nbs/6_library/14_batches.ipynb #cc702ae5
 def _warp(
-    plane: np.ndarray, matrix: np.ndarray, window: tuple[int, int], smooth: bool
+    plane: np.ndarray,
+    matrix: np.ndarray,
+    window: tuple[int, int],
+    smooth: bool,
+    fill: str = "mirror",
 ) -> np.ndarray:
     on_centres = np.column_stack([matrix[:, :2], matrix @ [0.5, 0.5, 1] - 0.5])
     flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_LINEAR if smooth else cv2.INTER_NEAREST)
-    border = cv2.BORDER_REFLECT if smooth else cv2.BORDER_CONSTANT
-    return cv2.warpAffine(plane, on_centres, window[::-1], None, flags, border, (IGNORE,))
+    border = cv2.BORDER_REFLECT if smooth and fill == "mirror" else cv2.BORDER_CONSTANT
+    return cv2.warpAffine(
+        plane, on_centres, window[::-1], None, flags, border, (0 if smooth else IGNORE,)
+    )
 
 
 def _warp_mask(mask: np.ndarray, matrix: np.ndarray, how: Augmentation) -> np.ndarray:
@@ -94,7 +101,7 @@ def augment(
     matrix, contrast, brightness = draw_view(image.shape[1:], how, rng)
     small = zoomed(torch.from_numpy(image)[None], how.source_zoom)[0].numpy()
     shrink = np.divide(small.shape[:0:-1], image.shape[:0:-1])[:, None]
-    view = np.stack([_warp(plane, shrink * matrix, how.window, smooth=True) for plane in small])
+    view = np.stack([_warp(plane, shrink * matrix, how.window, True, how.fill) for plane in small])
     if how.jitter:  # in the image's own units
         coarse = small[:, ::4, ::4]
         view *= contrast
@@ -165,7 +172,7 @@ def _warp_masks(masks: Tensor, grid: Tensor, labels: list[int]) -> Tensor:
         warped = warped.masked_fill((share > 0.5) & (warped != IGNORE), label)
     return warped
 
-# %% ../../nbs/6_library/14_batches.ipynb #67b74f86
+# %% ../../nbs/6_library/14_batches.ipynb #8b1bf19c
 def resident_bytes(batches: Batches, found: Survey) -> float:
     """The memory that the surveyed cases would take on a device. Infinite if their sizes differ."""
     if len(found.sizes) > 1:
@@ -215,7 +222,8 @@ class ResidentBatches:
         indices, numbers = self._choices(step)
         grid = _grid(numbers[:, :6].unflatten(1, (2, 3)), self.batches.how.window, self.size)
         images = self.images[indices[:, 0]]
-        views = F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+        border = "reflection" if self.batches.how.fill == "mirror" else "zeros"
+        views = F.grid_sample(images, grid, padding_mode=border, align_corners=False)
         spread, mean = torch.std_mean(images[..., ::4, ::4], (1, 2, 3), correction=0, keepdim=True)
         contrast, brightness = numbers[:, 6:, None, None, None].unbind(1)
         views = contrast * views + ((1 - contrast) * mean + brightness * spread)

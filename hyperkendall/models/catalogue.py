@@ -65,7 +65,7 @@ def segmenter_recipe(facts: Facts, paper: bool) -> Settings:
         _BOTH_PAPERS | schedule | {"window": (512, 1024), "scales": (0.5, 2.0), "encoder_rate": 1.0}
     )
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #ff117131
+# %% ../../nbs/6_library/17_catalogue.ipynb #259bc2d3
 KOHL_WIDTHS = (32, 64, 128, 256, 512)
 KOHL_TRAINING = {"optimizer": "adam", "learning_rate": 1e-4, "final_rate": 0.01}
 KOHL_TRAINING |= {"weight_decay": 1e-5, "warmup": 0.0}
@@ -78,8 +78,10 @@ def sampler_recipe(facts: Facts, paper: bool) -> Settings:
         whole = {"window": facts.size, "steps": math.ceil(100 * facts.cases / 32)}
         return _BOTH_PAPERS | KOHL_TRAINING | whole | {"model_options": sizes}
     window = facts.window(64 if facts.centred else 512)
-    cropped = facts.given.get("centred", facts.centred) and max(window) < max(facts.size)
+    centred = facts.given.get("centred", facts.centred)
+    cropped = centred and max(window) < max(facts.size)
     usual = {"loss": "elbo", "window": window, "scales": (0.87, 1.15), "clip": 100.0, "steps": 4000}
+    usual |= {"fill": "mirror" if centred else "zero"}
     return usual | {"model_options": {"crop": max(window) if cropped else None}}
 
 

@@ -384,7 +384,7 @@ def _streams(image: Tensor, request: Request) -> list[tuple[int, ...]]:
     blocks = range(1, 1 + math.ceil(request.samples / BLOCK))
     return [keys, *((*keys, block, zlib.crc32(request.name.encode())) for block in blocks)]
 
-# %% ../../nbs/6_library/15_interface.ipynb #21a8c8f3
+# %% ../../nbs/6_library/15_interface.ipynb #eef66214
 class _OnSamples(nn.Module):
     def __init__(self, model: Model, loss: SamplerLoss) -> None:
         super().__init__()
@@ -400,6 +400,13 @@ class Sampler(Model):
     draws = True
     tile: Sequence[int] | None = None
     losses: tuple[type, ...] = (SamplerLoss,)  # that can train it
+    smallest = (0, 0)  # a smaller image is filled out to this size, as in training
+
+    def filled(self, images: Tensor) -> Tensor:
+        below, beside = (
+            max(0, a - b) for a, b in zip(self.smallest, images.shape[-2:], strict=True)
+        )
+        return F.pad(images, (0, beside, 0, below))
 
     def seen(self, maps: Tensor) -> Sequence[int]:
         return (self.crop, self.crop) if self.crop else maps.shape[-2:]
@@ -423,8 +430,10 @@ class Sampler(Model):
     @torch.no_grad()
     def sample(self, images: Tensor, count: int = 16) -> Tensor:
         """`count` independent masks (N, count, H, W) for each image. The U-Net runs once."""
-        codes = self.prior_over([images]).sample(torch.Size([count]))
-        return self.masks_for(images, codes.transpose(0, 1))
+        codes = self.prior_over([whole := self.filled(images)]).sample(torch.Size([count]))
+        return self.masks_for(whole, codes.transpose(0, 1))[
+            ..., : images.shape[2], : images.shape[3]
+        ]
 
     def objective(self, loss: nn.Module, compile: bool = False) -> nn.Module:
         if not isinstance(loss, SamplerLoss):
@@ -451,7 +460,8 @@ class Sampler(Model):
 
     @torch.no_grad()
     def _decode(self, image: Tensor, codes_from: Callable[[Distribution], Tensor]) -> Tensor:
-        size = image.shape[1:]
+        height, width = image.shape[1:]
+        size = (image := self.filled(image)).shape[1:]
         regions = list(tiles(size, size if self.crop else self.tile))
         crops = [image[None, :, rows, columns] for rows, columns in regions]
         codes = codes_from(self.prior_over(crops)).transpose(0, 1)
@@ -463,7 +473,7 @@ class Sampler(Model):
                 self.masks_for(crop, codes)[0].byte().where(better, samples[:, *region])
             )
             best[region] = fade.maximum(best[region])
-        return samples
+        return samples[:, :height, :width]
 
     def draw(self, image: Tensor, request: Request) -> Tensor:
         return self._decode(image, lambda prior: prior.sample(torch.Size([request.samples])))

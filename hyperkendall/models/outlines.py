@@ -69,7 +69,7 @@ def check_outlines(cases: Iterable[np.ndarray], k: int) -> None:
             raise InputError(f"{message} Use energy-unet.")
         log.warning(message)
 
-# %% ../../nbs/4_beyond/07_outlines.ipynb #1180efe1
+# %% ../../nbs/4_beyond/07_outlines.ipynb #43733421
 def polygon_masks(landmarks: Tensor, size: Sequence[int]) -> Tensor:
     """Masks (..., H, W) of polygons (..., k, 2), each in one piece."""
     covered = rasterise(landmarks, size)
@@ -125,7 +125,10 @@ class OutlineUNet(EnergyUNet):
     @torch.no_grad()
     def outlines(self, images: Tensor, count: int = 16) -> Tensor:
         """Landmarks (N, count, k, 2) as (x, y) in the image, given that an object is present."""
-        features, (top, left) = self._look(images)[0], margins(images, self.seen(images))
+        features, (top, left) = (
+            self._look(self.filled(images))[0],
+            margins(images, self.seen(images)),
+        )
         noise = features.new_empty(len(images), count, GLOBAL + LOCAL).normal_()
         found = [self._landmarks(self.head(features, part)) for part in noise.split(16, 1)]
         return torch.cat(found, 1) + features.new_tensor([left, top])

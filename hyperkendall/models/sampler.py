@@ -120,7 +120,7 @@ def gated(masks: Tensor, presence: Tensor, gate: Tensor) -> Tensor:
     """`masks` (N, S, H, W), emptied where Gaussian numbers (N, S) are too high for `presence`."""
     return masks * (torch.special.ndtr(gate) < presence.sigmoid()[:, None])[..., None, None]
 
-# %% ../../nbs/4_beyond/05_sampler.ipynb #4ce68933
+# %% ../../nbs/4_beyond/05_sampler.ipynb #a9fc3688
 class EnergyUNet(Sampler):
     """A U-Net that turns Gaussian noise into plausible masks."""
 
@@ -186,7 +186,7 @@ class EnergyUNet(Sampler):
 
     def presence(self, images: Tensor) -> Tensor:
         """The probability (N,) that a rater draws anything."""
-        return self._look(images)[1].sigmoid()
+        return self._look(self.filled(images))[1].sigmoid()
 
     def prior_over(self, crops: Sequence[Tensor]) -> Distribution:
         return Independent(Normal(crops[0].new_zeros(len(crops[0]), GLOBAL + LOCAL + 1), 1), 1)
@@ -205,7 +205,7 @@ class EnergyUNet(Sampler):
         """One sample, as logits (N, classes, H, W) that leave no doubt."""
         return 1e4 * (F.one_hot(self.sample(images, 1)[:, 0], self.num_classes).movedim(-1, 1) - 1)
 
-# %% ../../nbs/4_beyond/05_sampler.ipynb #11fcb3f2
+# %% ../../nbs/4_beyond/05_sampler.ipynb #89141e31
 class _WithGate(Distribution):
     """A prior's codes, each with one more Gaussian number."""
 
@@ -247,7 +247,7 @@ class GatedUNet(ProbabilisticUNet):
         return Draws(masks := soft_masks(logits), presence, with_background(logits.mean(1)), masks)
 
     def presence(self, images: Tensor) -> Tensor:
-        return self._look(images)[1].sigmoid()
+        return self._look(self.filled(images))[1].sigmoid()
 
     def prior_over(self, crops: Sequence[Tensor]) -> Distribution:
         return _WithGate(super().prior_over(crops))

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..basics import Settings
 from .study import Experiment
 
-# %% ../../nbs/4_beyond/08_comparison.ipynb #f37d39f9
+# %% ../../nbs/4_beyond/08_comparison.ipynb #24567097
 STEP_SECONDS = {  # on LIDC and on BU-BIL
     ("gaussian", "elbo"): (0.142, 0.194),
     ("kendall", "elbo"): (0.165, 0.217),
@@ -35,7 +35,7 @@ _ON_LIDC: Settings = {"window": (48, 48), "batch_size": 16}
 
 def sampler_experiments(cells: str | Path) -> list[Experiment]:
     """The comparison's runs. `cells` is the folder of BU-BIL."""
-    budgets = [("lidc", 120, _ON_LIDC), (cells, 60, {"batch_size": 8})]
+    budgets = [("lidc", 120, _ON_LIDC), (cells, 40, {"batch_size": 8})]
     return [
         Experiment(
             data,
@@ -54,7 +54,7 @@ def sampler_experiments(cells: str | Path) -> list[Experiment]:
 
 def longer_experiments() -> list[Experiment]:
     """The paper's model and its twin on shape space, with `train`'s own recipe for them."""
-    settings = _ON_LIDC | {"steps": 3000, "keep": "last", "validations": 0}
+    settings = _ON_LIDC | {"steps": 2000, "keep": "last", "validations": 0}
     return [
         Experiment("lidc", settings | {"model": model}, "samplers", f"{model}-longer")
         for model in ("kendall", "kendall-watson")

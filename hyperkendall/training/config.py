@@ -32,7 +32,7 @@ from hyperkendall.models.catalogue import (
 from ..models.foreign import describe
 from ..models.interface import SamplerLoss
 
-# %% ../../nbs/6_library/18_config.ipynb #95c13dd7
+# %% ../../nbs/6_library/18_config.ipynb #d7740ed8
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -59,6 +59,7 @@ class Config:
     centred: bool = False  # take each window from the middle of its image
     jitter: NonNegativeFloat = 0.2  # the spread of random contrast and brightness
     sharp: Share = 0.0  # the share of windows that are neither rescaled nor turned off the grid
+    fill: Literal["mirror", "zero"] = "mirror"  # what a window shows outside the image
 
     learning_rate: PositiveFloat = 3e-3
     encoder_rate: NonNegativeFloat = 1.0  # the encoder's share of the learning rate

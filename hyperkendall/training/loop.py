@@ -103,17 +103,20 @@ def _as_it_was(data: Dataset, run: Run) -> Dataset:
     splits["train"] += [case for case in data.cases("train") if case.name not in known]
     return replace(data, splits=splits, surveys={})
 
-# %% ../../nbs/6_library/23_loop.ipynb #742eb284
+# %% ../../nbs/6_library/23_loop.ipynb #254180ca
 def _as_begun(settings: Mapping[str, Any], run: Run) -> Mapping[str, Any]:
-    """`settings`, with the defaults of the release that began a Kendall model with 3×3 kernels."""
-    if run.config.model_options.get("smooth", True):
+    """`settings`, over the defaults of the earlier release that began `run`, if one did."""
+    config = run.config
+    if (
+        "fill" in run.read("config.json")["config"]
+        or settings.get("model", config.model) != config.model
+    ):
         return settings
-    former: dict[str, Any] = {"model_options": {"smooth": False, "disc": False}}
-    former |= {"model": run.config.model} if run.config.model == "kendall-mixture" else {}
-    return (
-        merge(former, settings)
-        if settings.get("model", run.config.model) == run.config.model
-        else settings
+    former: dict[str, Any] = {"fill": "mirror"}
+    if "smooth" in config.model_options:
+        former["model_options"] = {key: config.model_options[key] for key in ("smooth", "disc")}
+    return merge(
+        former, {"model": config.model} if config.model == "kendall-mixture" else {}, settings
     )
 
 

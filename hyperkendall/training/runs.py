@@ -6,7 +6,7 @@
 __all__ = ['FORMAT', 'SHIPPED', 'DataRecord', 'Prediction', 'weights_file', 'RunFolder', 'Run', 'renamed', 'open_run',
            'unfinished_warning', 'load', 'load_model', 'check_folder']
 
-# %% ../../nbs/6_library/21_runs.ipynb #5a229c4f
+# %% ../../nbs/6_library/21_runs.ipynb #8870d4d0
 import copy
 import itertools
 import json
@@ -46,7 +46,7 @@ from ..data.layouts import Data
 from ..data.legend import Expected
 from ..models.catalogue import CUSTOM, build_model, complete_options
 from ..models.foreign import copied, describe
-from ..models.interface import UNCERTAINTIES, Model, Request, Standardise
+from ..models.interface import UNCERTAINTIES, Model, Request, Sampler, Standardise
 from ..models.outlines import Outlines, OutlineUNet
 from ..models.probunet import LATENTS
 from .config import Config
@@ -157,7 +157,7 @@ class Prediction:
     def _repr_png_(self) -> bytes | None:
         return self.picture()._repr_png_()
 
-# %% ../../nbs/6_library/21_runs.ipynb #c9163bd1
+# %% ../../nbs/6_library/21_runs.ipynb #b025962e
 def weights_file(folder: Path, step: int | None = None) -> Path:
     """The run's model, or the snapshot that `train` was asked to take after `step`."""
     return folder / ("model.safetensors" if step is None else f"model-{step}.safetensors")
@@ -195,9 +195,12 @@ class RunFolder:
         c, channels, classes = self.config, self.data.channels, len(self.data.classes)
         which = c.model if self.network is None else self.network
         with seeded(c.seed):
-            return build_model(
+            model = build_model(
                 which, channels, classes, c.model_options, c.zoom, c.curvature, c.window, c.loss
             )
+        if isinstance(model, Sampler) and c.fill == "zero":
+            model.smallest = c.window
+        return model
 
     @cached_property
     def model(self) -> Model:

@@ -10,14 +10,14 @@ __all__ = []
 from importlib import import_module
 from typing import Any
 
-# %% ../nbs/index.ipynb #07a271f4
+# %% ../nbs/index.ipynb #abbd5931
 _NAMES = {
     "losses.hyperul": ["HyperULLoss", "hyperbolic_uncertainty"],
     "models.probunet": ["ProbabilisticUNet"],
     "models.latents": ["Latent"],
     "geometry.vmf": ["VonMisesFisher"],
     "geometry.watson": ["ComplexWatson", "OffsetNormal"],
-    "losses.energy": ["EnergyScore"],
+    "models.energy": ["EnergyScore"],
     "models.sampler": ["EnergyUNet"],
     "models.outlines": ["OutlineUNet"],
     "basics": ["InputError"],

@@ -35,7 +35,9 @@ def test_only_cpus_and_cuda_pool_with_channels_last(name):
             if hasattr(model, "heads"):
                 model.heads(images)
             else:
-                model.unet(images), model.prior_net.encoder(images)
+                model.unet(images)
+            if hasattr(model, "prior_net"):
+                model.prior_net.encoder(images)
         assert set(seen.last) == {device.type == "cpu"}
 
 

@@ -8,7 +8,7 @@ __all__ = ['KOHL_WIDTHS', 'KOHL_TRAINING', 'MODELS', 'BEST_T', 'LOSSES', 'CUSTOM
            'register_latent', 'model_entry', 'loss_entry', 'complete_options', 'complete_loss_options', 'build_loss',
            'WithPoincareHead', 'build_model']
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #1ffc30ec
+# %% ../../nbs/6_library/17_catalogue.ipynb #28cfaf58
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +20,6 @@ import torch
 from torch import Tensor, nn
 
 from ..basics import IGNORE, InputError, Settings, check_choice, merge, validated
-from ..losses.energy import EnergyScore
 from ..losses.fused import with_two_logits
 from hyperkendall.losses.hyperul import (
     CrossEntropyLoss,
@@ -30,6 +29,7 @@ from hyperkendall.losses.hyperul import (
     ShuffledHyperULLoss,
 )
 from ..losses.later_form import PoincareHead, SoftmaxHyperULLoss
+from .energy import EnergyScore
 from .foreign import ForeignNetwork, code_checksum
 from .interface import Heads, Model, Sampler, Segmenter
 from .latents import Latent

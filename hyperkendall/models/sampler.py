@@ -6,7 +6,7 @@
 __all__ = ['GLOBAL', 'LOCAL', 'MAPS', 'LightUNet', 'waves', 'NoisyHead', 'Presence', 'with_background', 'soft_masks',
            'hard_masks', 'gated', 'EnergyUNet', 'GatedUNet']
 
-# %% ../../nbs/4_beyond/05_sampler.ipynb #3c9acb84
+# %% ../../nbs/4_beyond/05_sampler.ipynb #fe392a62
 import math
 from collections.abc import Sequence
 from itertools import pairwise
@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution, Independent, Normal
 
 from ..basics import InputError, margins, resize
-from ..losses.energy import Draws, EnergyScore
+from .energy import Draws, EnergyScore
 from .interface import Sampler, conv_block, laid_out
 from .mixtures import Mixture
 from .probunet import ProbabilisticUNet, Widths

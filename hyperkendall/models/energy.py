@@ -14,7 +14,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from ..basics import IGNORE, InputError, central, resize, some
-from ..models.interface import SamplerLoss
+from .interface import SamplerLoss
 
 # %% ../../nbs/4_beyond/04_energy.ipynb #85cc5bea
 def _jaccard(apart: Tensor, sizes: Tensor) -> Tensor:

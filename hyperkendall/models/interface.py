@@ -384,7 +384,7 @@ def _streams(image: Tensor, request: Request) -> list[tuple[int, ...]]:
     blocks = range(1, 1 + math.ceil(request.samples / BLOCK))
     return [keys, *((*keys, block, zlib.crc32(request.name.encode())) for block in blocks)]
 
-# %% ../../nbs/6_library/15_interface.ipynb #eef66214
+# %% ../../nbs/6_library/15_interface.ipynb #ab47bef4
 class _OnSamples(nn.Module):
     def __init__(self, model: Model, loss: SamplerLoss) -> None:
         super().__init__()
@@ -441,7 +441,8 @@ class Sampler(Model):
                 "A probabilistic model can't be trained with a pixel loss. Leave the loss out, "
                 "or name a model with one answer, such as resnet18."
             )
-        if not isinstance(loss, self.losses) or loss.all_raters > hasattr(self, "soft_draws"):
+        lacks_draws = loss.all_raters and not hasattr(self, "soft_draws")
+        if lacks_draws or not isinstance(loss, self.losses):
             raise InputError(
                 f"{type(self).__name__} can't be trained with {type(loss).__name__}. "
                 "Leave the loss out, or give both by name."

@@ -126,7 +126,7 @@ def check_settings(settings: Mapping[str, Any]) -> Settings:
         complete_options(chosen["model"], config.model_options)
     return chosen | {key: getattr(config, key) for key in given}
 
-# %% ../../nbs/6_library/18_config.ipynb #d4c736e3
+# %% ../../nbs/6_library/18_config.ipynb #7872411d
 def _layered(given: Settings, data: Dataset, found: Survey, paper: bool) -> Settings:
     facts = Facts(found.typical_size, len(data.cases("train")), data.centred, given)
     model = model_entry(given["model"])
@@ -151,7 +151,7 @@ def _default_model(given: Settings, preset: str, raters: int) -> str:
     if model != "energy-unet" or on_energy:
         return model
     theirs = {*complete_options("kendall-mixture", {}), *complete_loss_options("elbo", {})}
-    theirs -= {*complete_options(model, {}), *complete_loss_options("energy", {})} - {"ramp"}
+    theirs -= set(complete_options(model, {}))
     options = (
         {*given.get("model_options", ()), *given.get("loss_options", ())}
         if "loss" not in given

@@ -10,10 +10,10 @@ __all__ = []
 from importlib import import_module
 from typing import Any
 
-# %% ../nbs/index.ipynb #abbd5931
+# %% ../nbs/index.ipynb #f3d78969
 _NAMES = {
     "losses.hyperul": ["HyperULLoss", "hyperbolic_uncertainty"],
-    "models.probunet": ["ProbabilisticUNet"],
+    "models.probunet": ["Elbo", "ProbabilisticUNet"],
     "models.latents": ["Latent"],
     "geometry.vmf": ["VonMisesFisher"],
     "geometry.watson": ["ComplexWatson", "OffsetNormal"],
@@ -25,9 +25,11 @@ _NAMES = {
     "data.check": ["check_data"],
     "data.download": ["get_data"],
     "training.loop": ["train"],
-    "training.evaluation": ["evaluate"],
+    "training.evaluation": ["calibrate", "evaluate"],
     "training.prediction": ["predict"],
-    "training.runs": ["Prediction", "Run", "load", "load_model"],
+    "training.predicted": ["Prediction"],
+    "training.export": ["export"],
+    "training.runs": ["Run", "load", "load_model"],
     "models.catalogue": ["register_latent", "register_loss", "register_model"],
     "reproduction.study": ["Experiment"],
     "reproduction.results": ["Results"],

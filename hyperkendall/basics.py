@@ -109,7 +109,7 @@ def optional(module: str, extra: str) -> Any:
         )
     return import_module(module)
 
-# %% ../nbs/6_library/01_basics.ipynb #7c9c80cb
+# %% ../nbs/6_library/01_basics.ipynb #5e1527c7
 log = logging.getLogger("hyperkendall")
 
 
@@ -119,7 +119,7 @@ def some(items: Collection[Any], most: int = 3) -> str:
     return ", ".join(map(str, islice(items, most))) + more
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
 
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['app', 'data_app', 'Data', 'RunName', 'Device', 'Json', 'Multiscale', 'Seed', 'Only', 'demo', 'get', 'check', 'train',
-           'evaluate', 'predict', 'delta', 'benchmark', 'reproduce', 'figures', 'main']
+           'evaluate', 'calibrate', 'export', 'predict', 'delta', 'benchmark', 'reproduce', 'figures', 'main']
 
 # %% ../nbs/6_library/29_cli.ipynb #45de2c82
 import logging
@@ -39,7 +39,7 @@ Json = Annotated[bool, Option("--json", help="Print strict JSON.")]
 Multiscale = Annotated[bool, Option("--multiscale", help="Average over scales, crops and flips.")]
 Seed = Annotated[int, Option(min=0, help="Seeds the samples.")]
 
-# %% ../nbs/6_library/29_cli.ipynb #d481680e
+# %% ../nbs/6_library/29_cli.ipynb #0846ae49
 def _is_first_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
@@ -47,7 +47,12 @@ def _is_first_process() -> bool:
 def _lines(result: dict[str, Any], indent: str = "") -> list[str]:
     lines, width = [], max(map(len, result), default=0) + 2
     for key, value in result.items():
-        if not indent and key in ("errors", "confusion", "warnings"):  # warnings went to stderr
+        if not indent and key in (
+            "errors",
+            "intervals",
+            "confusion",
+            "warnings",
+        ):  # warnings went to stderr
             continue
         if isinstance(value, dict):
             lines += [f"{indent}{key}", *_lines(value, indent + "  ")]
@@ -118,7 +123,7 @@ def check(
     if problems := report["problems"]:
         raise InputError(f"{data} has {len(problems)} problem(s). The first: {problems[0]}")
 
-# %% ../nbs/6_library/29_cli.ipynb #b0bacc39
+# %% ../nbs/6_library/29_cli.ipynb #94ec93c5
 @app.command()
 def train(
     data: Data,
@@ -135,7 +140,8 @@ def train(
         str | None,
         Option(
             help="hyperul (default), hyperul-ohem, hyperul-ce-ohem, hyperul-later, "
-            "hyperul-shuffled, ce or ce-ohem. For a sampler, energy or elbo."
+            "hyperul-shuffled, ce, ce-ohem, ce-jaccard, ce-focal or ce-confidence. "
+            "For a sampler, energy or elbo."
         ),
     ] = None,
     steps: int | None = None,
@@ -143,7 +149,7 @@ def train(
     seed: int | None = None,
     preset: Annotated[str | None, Option(help="paper, for the papers' own recipes.")] = None,
     pretrained: Annotated[
-        str | None, Option(help="A hub name, a file of weights or a run.")
+        str | None, Option(help="A run to start from, such as lidc, a hub name or a file.")
     ] = None,
     scratch: Annotated[bool, Option("--no-pretrained", help="Start from random weights.")] = False,
     config: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
@@ -174,7 +180,7 @@ def train(
     if _is_first_process():
         _show({"run": str(out)} | open_run(out).read("result.json"), as_json)
 
-# %% ../nbs/6_library/29_cli.ipynb #cbe1c8a1
+# %% ../nbs/6_library/29_cli.ipynb #02c2d91c
 @app.command()
 def evaluate(
     run: RunName,
@@ -184,17 +190,48 @@ def evaluate(
     multiscale: Multiscale = False,
     seed: Seed = 0,
     device: Device = "auto",
+    out: Annotated[Path | None, Option(help="A folder for cases.csv and report.html.")] = None,
+    tolerance: Annotated[float, Option(help="Of the surface Dice, in mm or pixels.")] = 1.0,
     as_json: Json = False,
 ) -> None:
     """Score a run on labelled data."""
-    _show(hk.evaluate(run, data, split, samples, multiscale, seed, device), as_json)
+    asked = split, samples, multiscale, seed, device
+    _show(hk.evaluate(run, data, *asked, out=out, tolerance=tolerance), as_json)
+
+
+@app.command()
+def calibrate(
+    run: RunName,
+    data: Data,
+    out: Annotated[Path | None, Option(help="Write a calibrated copy of the run here.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Calibrate a run's probabilities and intervals on labelled data."""
+    print(hk.calibrate(run, data, out, device))
+
+
+@app.command()
+def export(
+    run: RunName,
+    out: Annotated[Path, Option(help="The .onnx file.")],
+    size: Annotated[tuple[int, int] | None, Option(metavar="HEIGHT WIDTH")] = None,
+) -> None:
+    """Write a run as ONNX."""
+    print(hk.export(run, out, size))
+
+# %% ../nbs/6_library/29_cli.ipynb #9fb0f71d
+def _position(text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise typer.BadParameter(f"--at takes numbers such as 120,85, not {text!r}.") from None
 
 
 @app.command()
 def predict(
     run: RunName,
-    images: Annotated[list[Path], Argument(help="Image files, or folders to search.")],
-    out: Annotated[Path, Option(help="Where the pictures go.")],
+    images: Annotated[list[Path], Argument(help="Images or scans, or folders to search.")],
+    out: Annotated[Path, Option(help="Where the results go.")],
     samples: Annotated[int, Option(min=0, max=1000, help="Also write this many samples.")] = 0,
     uncertainty: Annotated[
         str | None, Option(help="top-probability (default), entropy, softmax-radius or radius.")
@@ -203,10 +240,16 @@ def predict(
     submission: Annotated[str | None, Option(help="cityscapes or uavid.")] = None,
     seed: Seed = 0,
     device: Device = "auto",
+    probabilities: Annotated[bool, Option("--probabilities", help="Also write these.")] = False,
+    at: Annotated[
+        str | None, Option(metavar="X,Y[,Z]", help="The object's index from 0, for lidc.")
+    ] = None,
+    mm: Annotated[bool, Option("--mm", help="--at is in LPS millimetres.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Write a mask, an uncertainty map and an overlay for each image."""
-    files = hk.predict(run, images, out, samples, uncertainty, multiscale, submission, seed, device)
+    """Write each case's mask and uncertainty, a table of sizes, and a page to review."""
+    asked = samples, uncertainty, multiscale, submission, seed, device
+    files = hk.predict(run, images, out, *asked, None, probabilities, _position(at), mm)
     _show({"out": str(out), "files": files if as_json else len(files)}, as_json)
 
 # %% ../nbs/6_library/29_cli.ipynb #c05476bb

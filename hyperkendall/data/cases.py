@@ -22,14 +22,17 @@ import numpy as np
 from ..basics import IGNORE, InputError, T, check_choice, progress, some
 from .files import Colours, Extent, Labels, Scaling, is_grey, printable
 
-# %% ../../nbs/6_library/04_cases.ipynb #680754a5
+# %% ../../nbs/6_library/04_cases.ipynb #af9ffd1c
 Arrays = tuple[np.ndarray, np.ndarray]
 SPLITS = ("train", "val", "test")
 
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    """One image. `read` gives it as (C, H, W) floats, with its masks as (R, H, W) class ids."""
+    """One image. `read` gives it as (C, H, W) floats, with its masks as (R, H, W) class ids.
+
+    A scan has a `spacing`, and (D, H, W) in place of (H, W).
+    """
 
     name: str
     group: str  # the patient or sequence, whose cases are not independent
@@ -41,6 +44,7 @@ class Case:
     files: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # its images and masks
     extent: Extent | None = None  # of the stored values, if they have been looked at
     checksum: str = ""  # of the image, if it has been looked at and isn't blank
+    spacing: tuple[float, ...] | None = None  # in mm
 
     def read_one(self, rng: np.random.Generator) -> Arrays:
         """The image, with the mask (1, H, W) of one rater chosen at random."""
@@ -70,6 +74,10 @@ class Dataset:
     reading: dict[str, Any] = field(default_factory=dict)  # how the folder was understood
     surveys: Mapping[str, "Survey"] = field(default_factory=dict)  # by split, once `surveyed`
 
+    @property
+    def of_scans(self) -> bool:
+        return any(cases[0].spacing for cases in self.splits.values() if cases)
+
     def cases(self, split: str = "all") -> list[Case]:
         check_choice("split", split, (*SPLITS, "all"))
         return [c for name in SPLITS if split in (name, "all") for c in self.splits.get(name, [])]
@@ -80,7 +88,7 @@ def spread(cases: Sequence[T], count: int) -> list[T]:
     count = min(count, len(cases))
     return [cases[(2 * i + 1) * len(cases) // (2 * count)] for i in range(count)]
 
-# %% ../../nbs/6_library/04_cases.ipynb #8de3a5f5
+# %% ../../nbs/6_library/04_cases.ipynb #434a3888
 def _painted(layers: np.ndarray, paint: Sequence[int]) -> np.ndarray:
     mask = np.where((layers == IGNORE).any(0), IGNORE, 0).astype(np.uint8)
     for index in np.argsort(-(layers == 1).sum((1, 2)), kind="stable"):
@@ -97,6 +105,7 @@ class Files:
     labels: Labels
     scaling: Scaling = Scaling()
     paint: Sequence[int] = ()
+    shape: tuple[int, ...] = ()  # of a scan
 
     def __call__(self) -> Arrays:
         stored, gaps = zip(*(self.scaling.pixels(Path(p)) for p in self.images), strict=True)
@@ -109,7 +118,9 @@ class Files:
         for gap in gaps if self.scaling.no_data else ():
             masks[:, gap] = IGNORE
         bands = list(map(self.scaling.floats, stored, self.images))
-        return np.concatenate(bands) if len(bands) > 1 else bands[0], masks
+        image = np.concatenate(bands) if len(bands) > 1 else bands[0]
+        shape = self.shape or masks.shape[1:]
+        return image.reshape(-1, *shape), masks.reshape(-1, *shape)
 
     def case(self, name: str, group: str, **more: Any) -> Case:
         each = [] if self.paint else [replace(self, masks=[mask]) for mask in self.masks]
@@ -157,7 +168,7 @@ def default_colours(count: int) -> Colours:
     )
     return [(0, 0, 0), *((int(255 * r), int(255 * g), int(255 * b)) for r, g, b in hues)]
 
-# %% ../../nbs/6_library/04_cases.ipynb #fe5d47c6
+# %% ../../nbs/6_library/04_cases.ipynb #5a131893
 @dataclass
 class Survey:
     """What reading a list of cases revealed."""
@@ -177,7 +188,7 @@ class Survey:
 
     @property
     def typical_size(self) -> tuple[int, int]:
-        height, width = np.median(list(self.sizes.elements()), 0)
+        *_, height, width = np.median(list(self.sizes.elements()), 0)
         return int(height), int(width)
 
     def shares(self, classes: int) -> np.ndarray:
@@ -185,7 +196,9 @@ class Survey:
         return self.pixels[:classes] / max(1, self.pixels[:IGNORE].sum())
 
     def add(self, case: Case, image: np.ndarray, masks: np.ndarray) -> None:
-        self.bands.setdefault(1 if len(image) == 3 and is_grey(image) else len(image), case.name)
+        self.bands.setdefault(
+            1 if image.shape[:-2] == (3,) and is_grey(image) else len(image), case.name
+        )
         self.extents[case.name] = case.extent or _extent(image)
         self.sizes[image.shape[1:]] += 1
         self.raters[len(masks)] += 1
@@ -219,12 +232,12 @@ def surveyed(data: Dataset) -> Dataset:
     whole = Survey()
     return replace(data, surveys={s: survey(data.cases(s), whole) for s in SPLITS} | {"all": whole})
 
-# %% ../../nbs/6_library/04_cases.ipynb #f55de860
+# %% ../../nbs/6_library/04_cases.ipynb #f5011484
 def all_problems(data: Dataset, found: Survey, *others: Survey) -> list[str]:
     """What is wrong with `data`, given a survey that includes its training cases."""
     problems = [*data.problems, *found.problems, *(p for other in others for p in other.problems)]
     bands = {count: name for each in (found, *others) for count, name in each.bands.items()}
-    if len(bands) > 1 and bands.keys() != {1, 3}:
+    if len(bands) > 1 and (bands.keys() != {1, 3} or data.of_scans):
         listed = some([f"{name} has {count}" for count, name in bands.items()])
         problems.append(f"The images differ in their number of bands: {listed}.")
     if not (problems or data.cases("train")):

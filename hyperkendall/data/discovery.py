@@ -7,7 +7,7 @@ __all__ = ['TOKEN', 'SPLIT_WORDS', 'ROLES', 'FIELD', 'Fields', 'IMAGE_WORDS', 'M
            'split_in', 'matches', 'as_fixed', 'fields_in', 'name_from', 'unpadded', 'key_maker', 'Pair', 'Pairing',
            'pair', 'proposals', 'detail', 'View', 'find_views']
 
-# %% ../../nbs/6_library/07_discovery.ipynb #b9b8118a
+# %% ../../nbs/6_library/07_discovery.ipynb #02b3d9c9
 import math
 import re
 from collections import Counter, defaultdict
@@ -21,7 +21,8 @@ import numpy as np
 
 from ..basics import InputError
 from .cases import spread
-from .files import SUFFIXES, Folder, printable, read_pixels, suffix_of
+from .files import Folder, printable, read_pixels
+from .scans import PICTURE_SUFFIXES, SCAN_SUFFIXES, suffix_of, without_suffix
 
 # %% ../../nbs/6_library/07_discovery.ipynb #b2a059fe
 TOKEN = re.compile(
@@ -50,7 +51,7 @@ def split_in(text: str) -> str | None:
     found = {SPLIT_WORDS[word] for word in words(text) if word in SPLIT_WORDS}
     return found.pop() if len(found) == 1 else None
 
-# %% ../../nbs/6_library/07_discovery.ipynb #ea2f2dd3
+# %% ../../nbs/6_library/07_discovery.ipynb #17f1e3d9
 ROLES = ("rater", "class", "part", "channel")
 FIELD = re.compile(r"\{(\w+)(?::([^{}]*))?\}")
 Fields = dict[str, str]
@@ -59,7 +60,8 @@ Fields = dict[str, str]
 @lru_cache(maxsize=1024)
 def _compiled(pattern: str) -> re.Pattern[str]:
     stem = pattern.removeprefix("./").removesuffix(".*")
-    ending = "" if suffix_of(pattern) in SUFFIXES else r"\.[^./]+"
+    stated = suffix_of(pattern) in PICTURE_SUFFIXES | SCAN_SUFFIXES
+    ending = "" if stated else r"(?:\.nii\.gz|(?<!\.nii)\.[^./]+)"
     parts, seen = [], set()
     for piece in re.split(r"(\{.*?\}|\*)", printable(stem)):
         if not (found := FIELD.fullmatch(piece)):
@@ -232,7 +234,7 @@ def _align_folders(first: list[str], second: list[str], order: int = -1) -> list
             a[x], b[y] = _align(first[x], second[y], field, keep)
     return [_with_split(a), _with_split(b)]
 
-# %% ../../nbs/6_library/07_discovery.ipynb #e5f2cc9e
+# %% ../../nbs/6_library/07_discovery.ipynb #0f308316
 def _loosened(folders: list[str], field: str) -> Iterator[list[str]]:
     yield folders
     if folders and "{" not in folders[-1] and not words(folders[-1]) & (IMAGE_WORDS | MASK_WORDS):
@@ -252,8 +254,8 @@ def _in_folders(a: list[str], b: list[str], stem: str, mask_stem: str) -> Iterat
 
 def proposals(image: str, mask: str) -> Iterator[tuple[str, str]]:
     """Pairs of patterns under which `mask` belongs to `image`."""
-    *above, stem = image.rpartition(".")[0].split("/")
-    *mask_above, mask_stem = mask.rpartition(".")[0].split("/")
+    *above, stem = without_suffix(image).split("/")
+    *mask_above, mask_stem = without_suffix(mask).split("/")
     if len({split_in("/".join(folders)) for folders in (above, mask_above)} - {None}) > 1:
         return
     options: list[list[list[str]]] = []
@@ -267,7 +269,7 @@ def proposals(image: str, mask: str) -> Iterator[tuple[str, str]]:
     ends = ends if (above, stem) == (mask_above, mask_stem) else [".*", ".*"]
     yield from (("/".join(a) + ends[0], "/".join(b) + ends[1]) for a, b in options)
 
-# %% ../../nbs/6_library/07_discovery.ipynb #84a5db4f
+# %% ../../nbs/6_library/07_discovery.ipynb #9c9d90e4
 def detail(folder: Folder, name: str) -> tuple[float, bool]:
     """The entropy of a file's values in bits, and whether it could be a mask."""
     try:
@@ -291,7 +293,7 @@ class View:
 
 def _evidence(mask: str, image: str) -> tuple[bool, bool, bool]:
     """Whether words mark the mask, mark the image, or say that it is the other way round."""
-    ours, theirs = (Counter(word_list(name.rpartition(".")[0])) for name in (mask, image))
+    ours, theirs = (Counter(word_list(without_suffix(name))) for name in (mask, image))
     marked, only_image = not MASK_WORDS.isdisjoint(ours - theirs), theirs - ours
     named = not IMAGE_WORDS.isdisjoint(only_image) or marked and not only_image
     return marked, named, not MASK_WORDS.isdisjoint(only_image)
@@ -309,9 +311,9 @@ def _plausible(view: View, look: Callable[[str], tuple[float, bool]]) -> bool:
     votes = [vote(*each) for each in spread(list(view.pairs.items()), 5)]
     return 2 * sum(votes) > len(votes)
 
-# %% ../../nbs/6_library/07_discovery.ipynb #079a0d81
+# %% ../../nbs/6_library/07_discovery.ipynb #15011f9c
 def _pieces(name: str) -> set[object]:
-    parts = name.rpartition(".")[0].split("/")
+    parts = without_suffix(name).split("/")
     tokens = [unpadded(token) for token in TOKEN.findall(parts[-1]) if token.isalnum()]
     numbers = re.findall(r"\d+", "/".join(parts[:-1]))
     return {*parts, *tokens, *pairwise(tokens), *numbers}
@@ -345,7 +347,7 @@ def _seeds(names: Sequence[str], count: int = 24) -> list[str]:
     )
     return list(dict.fromkeys(filter(None, chain(*turns))))[:count]
 
-# %% ../../nbs/6_library/07_discovery.ipynb #22fe1598
+# %% ../../nbs/6_library/07_discovery.ipynb #a330228f
 def _tried(images: str, masks: str, fitting: Callable[[str], dict]) -> View:
     shared, of_masks = sorted(fields_in([images]) & fields_in([masks])), fitting(masks)
     found = {name: fields for name, fields in fitting(images).items() if name not in of_masks}
@@ -353,9 +355,7 @@ def _tried(images: str, masks: str, fitting: Callable[[str], dict]) -> View:
     for name, fields in found.items():
         owners[key(fields)].append(name)
     # One picture in two formats is a problem to report. Two pictures mean a wrong pattern.
-    sole = {
-        k: some[0] for k, some in owners.items() if len({n.rpartition(".")[0] for n in some}) == 1
-    }
+    sole = {k: some[0] for k, some in owners.items() if len({without_suffix(n) for n in some}) == 1}
     pairs = {mask: sole[k] for mask, fields in of_masks.items() if (k := key(fields)) in sole}
     for name in fields_in([images]):
         values = {fields[name] for fields in found.values()}

@@ -7,7 +7,7 @@ __all__ = ['CAMVID', 'CITYSCAPES', 'CITYSCAPES_IDS', 'UAVID', 'Data', 'Reader', 
            'read_camvid', 'read_cityscapes', 'read_uavid', 'read_lidc_slices', 'read_lidc_crops', 'read_lidc_hdf5',
            'open_dataset', 'open_public']
 
-# %% ../../nbs/6_library/11_layouts.ipynb #64df6b32
+# %% ../../nbs/6_library/11_layouts.ipynb #1f295853
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -40,11 +40,11 @@ from hyperkendall.data.files import (
     Labels,
     colour_value,
     read_values,
-    suffix_of,
     visible,
 )
 from .legend import Expected, read_description
 from .own import read_own
+from .scans import suffix_of
 from .synthetic import synthetic_lesions, synthetic_streets
 
 # %% ../../nbs/6_library/11_layouts.ipynb #6f714bf6
@@ -229,7 +229,7 @@ def read_lidc_hdf5(folder: Folder) -> Dataset | None:
             ]
     return data if data.splits else None
 
-# %% ../../nbs/6_library/11_layouts.ipynb #1e61a6f6
+# %% ../../nbs/6_library/11_layouts.ipynb #d1b52eda
 Data = str | Path | Dataset | torch.utils.data.Dataset
 Reader = Callable[[Folder], Dataset | None]
 READERS: list[Reader] = [
@@ -255,15 +255,15 @@ def _nothing_in(folder: Folder) -> str:
         return f"{pickles[0]} is a pickle, which could run code. Convert it to PNG or TIFF files."
     if folder.pictures:
         return (
-            f"Found no image with a mask among the {len(folder.pictures)} picture(s) in "
-            f"{folder.root}, such as "
+            f"Found no image with a mask among the {len(folder.pictures)} "
+            f"{'scan' if folder.of_scans else 'picture'}(s) in {folder.root}, such as "
             f"{some(folder.pictures, 2)}. State the patterns `images` and `masks` in dataset.toml."
         )
     kinds = Counter(suffix_of(name.removesuffix(".gz")) for name in folder.files)
     held = some([f"{count} {suffix or 'other'}" for suffix, count in kinds.most_common()]) or "no"
     return (
         f"Found no data set in {folder.root}, which holds {held} files. "
-        "We read PNG, JPEG, TIFF, GIF, WebP, BMP and PPM."
+        "We read PNG, JPEG, TIFF, GIF, WebP, BMP, PPM, NIfTI, NRRD and DICOM."
     )
 
 
@@ -283,9 +283,12 @@ def open_dataset(source: Data, run: Expected | None = None) -> Dataset:
     about = read_description(folder)
     camvid: Reader = partial(read_camvid, certain=bool(run and run.layout == "camvid"))
     public = (reader(folder) for reader in [camvid, *READERS] if not about.images)
-    if data := next(filter(None, public), None) or read_own(folder, about, run):
+    if data := next(filter(None, public), None):
         return data
-    raise InputError(_nothing_in(folder))
+    kinds = [folder, Folder(folder.root, of_scans=True)][:: -1 if run and run.of_scans else 1]
+    if data := next(filter(None, (read_own(each, about, run) for each in kinds)), None):
+        return data
+    raise InputError(_nothing_in(max(kinds, key=lambda each: len(each.pictures))))
 
 # %% ../../nbs/6_library/11_layouts.ipynb #e4b175c7
 def open_public(root: str | Path, layout: str) -> Dataset:

@@ -8,7 +8,7 @@ __all__ = ['KOHL_WIDTHS', 'KOHL_TRAINING', 'MODELS', 'BEST_T', 'LOSSES', 'CUSTOM
            'register_latent', 'model_entry', 'loss_entry', 'complete_options', 'complete_loss_options', 'build_loss',
            'WithPoincareHead', 'build_model']
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #28cfaf58
+# %% ../../nbs/6_library/17_catalogue.ipynb #4442cd65
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +29,7 @@ from hyperkendall.losses.hyperul import (
     ShuffledHyperULLoss,
 )
 from ..losses.later_form import PoincareHead, SoftmaxHyperULLoss
+from ..losses.rivals import ConfidenceLoss, FocalLoss, JaccardLoss
 from .energy import EnergyScore
 from .foreign import ForeignNetwork, code_checksum
 from .interface import Heads, Model, Sampler, Segmenter
@@ -39,7 +40,7 @@ from .realtime import STDC, BiSeNetV2
 from .sampler import EnergyUNet, GatedUNet
 from .segmenters import PyramidNet, SegFormer, UNet
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #dd23337b
+# %% ../../nbs/6_library/17_catalogue.ipynb #cfaefdf7
 @dataclass(frozen=True)
 class Facts:
     """What a recipe may depend on: the training images, and what the user has set."""
@@ -48,6 +49,7 @@ class Facts:
     cases: int
     centred: bool
     given: Mapping[str, Any]
+    scans: bool = False  # whether the images are their slices
 
     def window(self, limit: int) -> Sequence[int]:
         whole = (math.ceil(self.given.get("zoom", 1) * side) for side in self.size)
@@ -57,7 +59,13 @@ class Facts:
 _BOTH_PAPERS = {"batch_size": 32, "jitter": 0.0, "keep": "last", "clip": 0.0}
 
 
+_SCANS: Settings = {"loss": "ce-jaccard", "optimizer": "muon", "learning_rate": 2e-3, "steps": 4000}
+_SCANS |= {"weight_decay": 0.3, "average": 0.995, "scales": (0.9, 1.1), "sharp": 0.5, "jitter": 0.1}
+
+
 def segmenter_recipe(facts: Facts, paper: bool) -> Settings:
+    if facts.scans and not paper:
+        return _SCANS | {"window": [side + -side % 8 for side in facts.window(256)]}
     if not paper:
         return {"loss": "hyperul", "window": facts.window(256)}
     schedule = {"steps": 80_000, "warmup": 1000 / 80_000, "learning_rate": 1.5e-3}
@@ -121,7 +129,7 @@ def _latent(name: str, defaults: Mapping[str, Any]) -> Entry:
     recipe = _steerable_recipe if "disc" in defaults_of(LATENTS[name]) else sampler_recipe
     return Entry(make, defaults, recipe=recipe, stride=1, latent=LATENTS[name])
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #0630e034
+# %% ../../nbs/6_library/17_catalogue.ipynb #a5b60a7c
 _MIXED = {
     "loss_options": {"beta": 5.0, "ramp": 0.2},
     "average": 0.998,
@@ -155,6 +163,9 @@ BEST_T = 2.294
 LOSSES = {
     "ce": Entry(CrossEntropyLoss),
     "ce-ohem": Entry(OhemLoss),
+    "ce-jaccard": Entry(JaccardLoss),
+    "ce-focal": Entry(FocalLoss),
+    "ce-confidence": _hyperul(ConfidenceLoss),
     "hyperul": _hyperul(HyperULLoss, t=BEST_T),
     "hyperul-ohem": _hyperul(partial(HyperULLoss, variant="ohem")),
     "hyperul-ce-ohem": _hyperul(partial(HyperULLoss, variant="ce-ohem"), t=BEST_T),

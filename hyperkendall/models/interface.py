@@ -4,11 +4,11 @@
 
 # %% auto #0
 __all__ = ['WHOLE', 'TILE', 'SCALES', 'UNCERTAINTIES', 'DEFAULT_UNCERTAINTY', 'BLOCK', 'Depthwise', 'conv_block', 'class_head',
-           'fast_layout', 'laid_out', 'count_parameters', 'Standardise', 'Request', 'Answer', 'Model', 'tiles',
-           'predict_logits', 'multiscale_logits', 'Heads', 'SamplerLoss', 'Segmenter', 'Sampler', 'first_layer_width',
-           'adapted', 'fetching_weights']
+           'fast_layout', 'laid_out', 'count_parameters', 'Standardise', 'Request', 'Drawn', 'Piece', 'Model', 'tiles',
+           'regions', 'predict_logits', 'multiscale_logits', 'Heads', 'SamplerLoss', 'Segmenter', 'vote', 'quantile_of',
+           'Sampler', 'first_layer_width', 'adapted', 'fetching_weights']
 
-# %% ../../nbs/6_library/15_interface.ipynb #8c4eed01
+# %% ../../nbs/6_library/15_interface.ipynb #f09838c1
 import itertools
 import math
 import zlib
@@ -29,10 +29,12 @@ from hyperkendall.basics import (
     check_choice,
     first_line,
     log,
+    margins,
     resize,
     seeded,
     zoomed,
 )
+from ..data.slices import Stack
 from ..losses.fused import with_two_logits
 from ..losses.hyperul import hyperbolic_uncertainty
 from ..losses.later_form import softmax_radius
@@ -101,27 +103,40 @@ class Standardise(nn.Module):
         self.check(images)
         return (images - self.mean) / self.std
 
-# %% ../../nbs/6_library/15_interface.ipynb #22b9a460
+# %% ../../nbs/6_library/15_interface.ipynb #1d90058b
 @dataclass(frozen=True)
 class Request:
-    """How to answer an image. `name` and `seed` choose a sampler's draws."""
+    """How to answer a case. `name` and `seed` choose a sampler's draws."""
 
     samples: int = 0
     measure: str | None = None  # of uncertainty
     multiscale: tuple[Sequence[int], bool] | None = None  # its window, and whether to mirror
     seed: int = 0
     name: str = ""
+    scoring: bool = False  # the samples are to be scored, and depend on the name alone
+    probabilities: bool = False  # keep them for the whole case
+    temperature: float = 1.0  # divides the logits
 
 
-class Answer(NamedTuple):
-    """Class ids and uncertainty (H, W), logits (classes, H, W), and samples (S, H, W)."""
+class Drawn(NamedTuple):
+    """A sampler's masks, of which those whose gate isn't under `chance` count as empty."""
 
-    mask: Tensor
-    uncertainty: Tensor
+    masks: Tensor  # (N, S, H, W), as bytes
+    gates: Tensor  # (N, S), uniform from 0 to 1
+    chance: Tensor  # (N,)
+
+    def gated(self) -> Tensor:
+        return self.masks * (self.gates < self.chance[:, None])[..., None, None]
+
+
+class Piece(NamedTuple):
+    """Logits (classes, h, w) for a rectangle of one slice, and the draws behind them, if any."""
+
+    at: tuple[int, slice, slice]
     logits: Tensor
-    samples: Tensor
+    draws: Drawn | None = None
 
-# %% ../../nbs/6_library/15_interface.ipynb #2f85ae59
+# %% ../../nbs/6_library/15_interface.ipynb #53e5e8dc
 class Model(nn.Module):
     """What the library asks of a model."""
 
@@ -164,19 +179,12 @@ class Model(nn.Module):
         """Refuse what this model can't do."""
         raise NotImplementedError
 
-    def answer(self, image: Tensor, request: Request) -> Answer:
+    def pieces(self, stack: Stack, request: Request) -> Iterator[Piece]:
+        """Rectangles that cover each slice once."""
         raise NotImplementedError
 
-    def logits(self, image: Tensor, request: Request) -> Tensor:
-        """(classes, H, W) for an image (C, H, W) of any size."""
-        return self.answer(image, request).logits
-
-    def draw(self, image: Tensor, request: Request) -> Tensor:
-        """Masks (samples, H, W), as bytes, from torch's own random stream."""
-        raise NotImplementedError
-
-# %% ../../nbs/6_library/15_interface.ipynb #745018f3
-WHOLE, TILE = 2048 * 1024, (1024, 1024)
+# %% ../../nbs/6_library/15_interface.ipynb #272b5672
+WHOLE, TILE = 2048 * 1024, (1280, 1280)
 
 
 def _spans(length: int, tile: int, overlap: float) -> list[slice]:
@@ -194,24 +202,39 @@ def tiles(
     return itertools.product(_spans(size[0], tile[0], overlap), _spans(size[1], tile[1], overlap))
 
 
+def _owned(spans: Sequence[slice]) -> list[tuple[slice, slice, slice]]:
+    cuts = [0, *((a.stop + b.start) // 2 for a, b in itertools.pairwise(spans)), spans[-1].stop]
+    return [
+        (span, slice(a, b), slice(a - span.start, b - span.start))
+        for span, (a, b) in zip(spans, itertools.pairwise(cuts), strict=True)
+    ]
+
+
+def regions(size: Sequence[int], tile: Sequence[int] | None = None) -> list[Any]:
+    """Each tile's rows and columns, then those that it answers for, in the image and in itself."""
+    tile = tile or (size if math.prod(size) <= WHOLE else TILE)
+    sides = (_owned(_spans(length, n, 1 / 8)) for length, n in zip(size, tile, strict=True))
+    return [tuple(zip(*both, strict=True)) for both in itertools.product(*sides)]
+
+
 def _fade(like: Tensor) -> Tensor:
     rows, columns = (torch.arange(1, n + 1, device=like.device) for n in like.shape[-2:])
     return (rows.minimum(rows.flip(0))[:, None] * columns.minimum(columns.flip(0))).float()
 
-# %% ../../nbs/6_library/15_interface.ipynb #f3c3dfc7
+# %% ../../nbs/6_library/15_interface.ipynb #c58ecc00
 @torch.no_grad()
 def predict_logits(
     model: Model, image: Tensor, tile: Sequence[int] | None = None, overlap: float = 1 / 8
 ) -> Tensor:
     """Logits (classes, H, W) for an image (C, H, W)."""
-    regions = list(tiles(image.shape[1:], tile, overlap))
-    if len(regions) == 1:
+    places = list(tiles(image.shape[1:], tile, overlap))
+    if len(places) == 1:
         return model(image[None])[0]
     total, say = image.new_zeros(model.num_classes, *image.shape[1:]), torch.zeros_like(image[0])
-    fade = _fade(image[:, *regions[0]])
+    fade = _fade(image[:, *places[0]])
     at_once = max(1, WHOLE // (4 * fade.numel()))
-    for start in range(0, len(regions), at_once):
-        group = regions[start : start + at_once]
+    for start in range(0, len(places), at_once):
+        group = places[start : start + at_once]
         outputs = model(torch.stack([image[:, rows, columns] for rows, columns in group]))
         for (rows, columns), logits in zip(group, outputs, strict=True):
             total[:, rows, columns].addcmul_(logits, fade)
@@ -287,7 +310,7 @@ class SamplerLoss(nn.Module):
     all_raters = False  # whether the target is (N, R, H, W), and not one rater's (N, H, W)
     asks = False  # whether it checks the target's class ids
 
-# %% ../../nbs/6_library/15_interface.ipynb #0e484688
+# %% ../../nbs/6_library/15_interface.ipynb #32c6a7f6
 class Segmenter(Model):
     """A network that gives one answer for each image. Subclasses write `heads`."""
 
@@ -347,6 +370,7 @@ class Segmenter(Model):
             raise InputError("The radius needs raw logits, which --multiscale doesn't give.")
 
     def logits(self, image: Tensor, request: Request) -> Tensor:
+        """(classes, H, W) for an image (C, H, W) of any size."""
         if not request.multiscale:
             return predict_logits(
                 self, image, self.tile and [int(n / self.zoom) for n in self.tile]
@@ -354,37 +378,48 @@ class Segmenter(Model):
         window, flip = request.multiscale
         return multiscale_logits(self, image, [round(side / self.zoom) for side in window], flip)
 
-    def answer(self, image: Tensor, request: Request) -> Answer:
-        logits, measure = self.logits(image, request), request.measure or DEFAULT_UNCERTAINTY
-        # Strips bound the memory, but the radius needs the whole image's maximum.
-        strips = [logits] if measure == "radius" else logits.split(256, 1)
-        uncertainty = torch.cat([UNCERTAINTIES[measure](strip[None])[0] for strip in strips])
-        mask = logits.max(0).indices.byte()
-        return Answer(mask, uncertainty.clamp(0, 1), logits, mask[None][:0])
+    @torch.no_grad()
+    def pieces(self, stack: Stack, request: Request) -> Iterator[Piece]:
+        parts = regions(size := stack.planes.shape[2:])
+        at_once = 1 if request.multiscale or self.tile else max(1, 2**17 // math.prod(size))
+        for start, (seen, owned, inner) in itertools.product(range(0, len(stack), at_once), parts):
+            indices = range(start, min(start + at_once, len(stack)))
+            images = [stack[index][:, *seen].to(self.device) for index in indices]
+            found = self(torch.stack(images)) if at_once > 1 else [self.logits(images[0], request)]
+            for index, logits in zip(indices, found, strict=True):
+                yield Piece((index, *owned), logits[:, *inner])
 
-    def draw(self, image: Tensor, request: Request) -> Tensor:
-        return self.logits(image, request).max(0).indices.byte().expand(request.samples, -1, -1)
-
-# %% ../../nbs/6_library/15_interface.ipynb #76282901
+# %% ../../nbs/6_library/15_interface.ipynb #6197b2ca
 BLOCK = 16
 
 
-def _vote(drawn: Tensor, classes: int) -> Answer:
-    votes = torch.zeros(classes, *drawn.shape[1:])
-    for sample in drawn[:BLOCK]:
-        votes.scatter_add_(0, sample[None].long(), torch.ones_like(votes[:1]))
-    entropy: Any = sum(map(torch.special.entr, votes.div_(BLOCK))) / math.log(classes)
-    return Answer(votes.max(0).indices.byte(), entropy, votes.log_(), drawn[BLOCK:])
+def vote(drawn: Drawn, classes: int) -> Tensor:
+    """Probabilities (classes, H, W) from the first BLOCK of one image's draws."""
+    masks = drawn.masks[0, :BLOCK]
+    counts = torch.stack([(masks == n).sum(0, dtype=torch.uint8) for n in range(classes)])
+    shares = counts * (drawn.chance[0] / BLOCK)
+    shares[0] += 1 - drawn.chance[0]
+    return shares
 
 
-def _streams(image: Tensor, request: Request) -> list[tuple[int, ...]]:
+def _streams(image: Tensor, request: Request) -> list[tuple[tuple[int, ...], int]]:
+    """The keys of each random stream, and how many codes it gives."""
     # In 8 bits over its own range, an image is the same at any bit depth.
+    step = 1 + max(image.shape[1:]) // 2048
+    image = image[:, ::step, ::step]
     levels = (255 * (image - image.min()) / (image.max() - image.min())).nan_to_num().round()
     keys = request.seed, zlib.crc32(levels.byte().cpu().contiguous().numpy().data)
+    name = zlib.crc32(request.name.encode(errors="replace"))
+    if request.scoring:
+        return [(keys, BLOCK), ((request.seed, name), request.samples)]
     blocks = range(1, 1 + math.ceil(request.samples / BLOCK))
-    return [keys, *((*keys, block, zlib.crc32(request.name.encode())) for block in blocks)]
+    return [(keys, BLOCK), *(((*keys, block, name), BLOCK) for block in blocks)]
 
-# %% ../../nbs/6_library/15_interface.ipynb #ab47bef4
+# %% ../../nbs/6_library/15_interface.ipynb #ebfe6581
+def quantile_of(gaussian: Tensor) -> Tensor:
+    return (1 + torch.erf(gaussian / 2**0.5)) / 2
+
+
 class _OnSamples(nn.Module):
     def __init__(self, model: Model, loss: SamplerLoss) -> None:
         super().__init__()
@@ -395,7 +430,7 @@ class _OnSamples(nn.Module):
 
 
 class Sampler(Model):
-    """A model that draws many masks. Subclasses write `prior_over` and `masks_for`."""
+    """A model that draws many masks. Subclasses write `prior_over` and `decoder`."""
 
     draws = True
     tile: Sequence[int] | None = None
@@ -423,9 +458,25 @@ class Sampler(Model):
         """The distribution of codes for one image, given as its tiles (1, C, h, w)."""
         raise NotImplementedError
 
+    def decoder(self, images: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor | None]:
+        """The one pass: a function from codes to the view's ids, and any logit of P(present)."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def drawn(self, images: Tensor, codes: Tensor) -> Drawn:
+        """For codes (N, S, d), a few at a time to bound the memory."""
+        (decode, presence), (top, left) = self.decoder(images), margins(images, self.seen(images))
+        gates, chance = torch.zeros_like(codes[..., 0]), torch.ones_like(codes[:, 0, 0])
+        if presence is not None:
+            codes, gates, chance = codes[..., :-1], quantile_of(codes[..., -1]), presence.sigmoid()
+        at_once = 2**17 // (images.shape[0] * math.prod(self.seen(images)))
+        chunks = [codes] if torch.compiler.is_exporting() else codes.split(max(1, at_once), 1)
+        masks = torch.cat([decode(chunk).byte() for chunk in chunks], 1)
+        return Drawn(F.pad(masks, (left, left, top, top)), gates, chance)
+
     def masks_for(self, images: Tensor, codes: Tensor) -> Tensor:
         """Class ids (N, S, H, W) for codes (N, S, d)."""
-        raise NotImplementedError
+        return self.drawn(images, codes).gated().long()
 
     @torch.no_grad()
     def sample(self, images: Tensor, count: int = 16) -> Tensor:
@@ -460,34 +511,21 @@ class Sampler(Model):
             )
 
     @torch.no_grad()
-    def _decode(self, image: Tensor, codes_from: Callable[[Distribution], Tensor]) -> Tensor:
-        height, width = image.shape[1:]
-        size = (image := self.filled(image)).shape[1:]
-        regions = list(tiles(size, size if self.crop else self.tile))
-        crops = [image[None, :, rows, columns] for rows, columns in regions]
-        codes = codes_from(self.prior_over(crops)).transpose(0, 1)
-        samples = image.new_zeros(codes.shape[1], *size, dtype=torch.uint8)
-        best = torch.zeros_like(image[0])
-        for region, crop in zip(regions, crops, strict=True):
-            better = (fade := _fade(crop)) > best[region]
-            samples[:, *region] = (
-                self.masks_for(crop, codes)[0].byte().where(better, samples[:, *region])
-            )
-            best[region] = fade.maximum(best[region])
-        return samples[:, :height, :width]
-
-    def draw(self, image: Tensor, request: Request) -> Tensor:
-        return self._decode(image, lambda prior: prior.sample(torch.Size([request.samples])))
-
-    def answer(self, image: Tensor, request: Request) -> Answer:
-        def codes_from(prior: Distribution) -> Tensor:
-            blocks = []
-            for keys in _streams(image, request):
-                with seeded(*keys, device=image.device):
-                    blocks.append(prior.sample(torch.Size([BLOCK])))
-            return torch.cat(blocks)[: BLOCK + request.samples]
-
-        return _vote(self._decode(image, codes_from).cpu(), self.num_classes)
+    def pieces(self, stack: Stack, request: Request) -> Iterator[Piece]:
+        streams, size = _streams(stack[len(stack) // 2], request), stack.planes.shape[2:]
+        parts = regions(size, size if self.crop else self.tile)
+        for index in range(len(stack)):
+            image = stack[index].to(self.device)
+            crops = [self.filled(image[None, :, *seen]) for seen, _, _ in parts]
+            prior, blocks = self.prior_over(crops), []
+            for keys, count in streams:
+                with seeded(*keys, device=self.device):
+                    blocks.append(prior.sample(torch.Size([count])))
+            codes = torch.cat(blocks)[: BLOCK + request.samples].transpose(0, 1)
+            for crop, (_, owned, inner) in zip(crops, parts, strict=True):
+                drawn = self.drawn(crop, codes)
+                drawn = drawn._replace(masks=drawn.masks[..., *inner])
+                yield Piece((index, *owned), vote(drawn, self.num_classes).log_(), drawn)
 
 # %% ../../nbs/6_library/15_interface.ipynb #922ecb2e
 def first_layer_width(channels: int) -> int:

@@ -69,11 +69,13 @@ def check_outlines(cases: Iterable[np.ndarray], k: int) -> None:
             raise InputError(f"{message} Use energy-unet.")
         log.warning(message)
 
-# %% ../../nbs/4_beyond/07_outlines.ipynb #43733421
+# %% ../../nbs/4_beyond/07_outlines.ipynb #4246509d
 def polygon_masks(landmarks: Tensor, size: Sequence[int]) -> Tensor:
     """Masks (..., H, W) of polygons (..., k, 2), each in one piece."""
     covered = rasterise(landmarks, size)
     inside = covered > (covered.amax((-2, -1), keepdim=True) / 2)
+    if torch.compiler.is_exporting():
+        return inside.long()
     masks = inside.reshape(-1, *size).byte().cpu().numpy()
     for mask in masks:
         count, labels, stats, _ = cv2.connectedComponentsWithStats(mask)

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['LATENTS', 'Widths', 'Combiner', 'ProbabilisticUNet', 'Elbo']
 
-# %% ../../nbs/3_kendall/05_probunet.ipynb #5341454e
-from collections.abc import Sequence
+# %% ../../nbs/3_kendall/05_probunet.ipynb #71024961
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, Literal
@@ -72,7 +72,7 @@ LATENTS: dict[str, type[Latent]] = {
     "kendall-watson": WatsonLatent,
 }
 
-# %% ../../nbs/3_kendall/05_probunet.ipynb #98acafb2
+# %% ../../nbs/3_kendall/05_probunet.ipynb #6a9e4472
 class _Networks(Sampler):
     """The parts of a Probabilistic U-Net, and what each of them sees."""
 
@@ -104,13 +104,9 @@ class _Networks(Sampler):
         """Logits (N, classes, H, W) for one draw from the prior."""
         return self.decode(images, self.prior(images).sample()[:, None])[:, 0]
 
-    @torch.no_grad()
-    def masks_for(self, images: Tensor, codes: Tensor) -> Tensor:
-        """Class ids (N, S, H, W) for codes (N, S, d), a few at a time to bound the memory."""
-        features, (top, left) = self.unet(self.view(images)), margins(images, self.seen(images))
-        chunks = self.prior_net.visible(codes).split(max(1, 2**20 // features.numel()), 1)
-        masks = [self.combiner(features, chunk).max(2).indices for chunk in chunks]
-        return F.pad(torch.cat(masks, 1), (left, left, top, top))
+    def decoder(self, images: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor | None]:
+        features, visible = self.unet(self.view(images)), self.prior_net.visible
+        return lambda codes: self.combiner(features, visible(codes)).max(2).indices, None
 
 # %% ../../nbs/3_kendall/05_probunet.ipynb #837f01d9
 Widths = Sequence[PositiveInt]

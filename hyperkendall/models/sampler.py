@@ -4,11 +4,11 @@
 
 # %% auto #0
 __all__ = ['GLOBAL', 'LOCAL', 'MAPS', 'LightUNet', 'waves', 'NoisyHead', 'Presence', 'with_background', 'soft_masks',
-           'hard_masks', 'gated', 'EnergyUNet', 'GatedUNet']
+           'hard_masks', 'EnergyUNet', 'WithGate', 'GatedUNet']
 
-# %% ../../nbs/4_beyond/05_sampler.ipynb #fe392a62
+# %% ../../nbs/4_beyond/05_sampler.ipynb #697be924
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -18,7 +18,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.distributions import Distribution, Independent, Normal
 
-from ..basics import InputError, margins, resize
+from ..basics import InputError, resize
 from .energy import Draws, EnergyScore
 from .interface import Sampler, conv_block, laid_out
 from .mixtures import Mixture
@@ -98,7 +98,7 @@ class Presence(nn.Sequential):
             mask = halve(mask)
         return self(torch.cat(pooled, 1))[:, 0]
 
-# %% ../../nbs/4_beyond/05_sampler.ipynb #20cda684
+# %% ../../nbs/4_beyond/05_sampler.ipynb #c8db57a8
 def with_background(logits: Tensor) -> Tensor:
     """Foreground logits (..., classes - 1, H, W), with the background's 0 put first."""
     return F.pad(logits, (0, 0, 0, 0, 1, 0))
@@ -115,12 +115,7 @@ def hard_masks(logits: Tensor) -> Tensor:
     best, label = logits.max(2)
     return (label + 1) * (best > (best.amax((2, 3), keepdim=True) - 1).clamp_max(0))
 
-
-def gated(masks: Tensor, presence: Tensor, gate: Tensor) -> Tensor:
-    """`masks` (N, S, H, W), emptied where Gaussian numbers (N, S) are too high for `presence`."""
-    return masks * (torch.special.ndtr(gate) < presence.sigmoid()[:, None])[..., None, None]
-
-# %% ../../nbs/4_beyond/05_sampler.ipynb #a9fc3688
+# %% ../../nbs/4_beyond/05_sampler.ipynb #6d63f664
 class EnergyUNet(Sampler):
     """A U-Net that turns Gaussian noise into plausible masks."""
 
@@ -160,7 +155,9 @@ class EnergyUNet(Sampler):
         levels = [level.to(self.probes) for level in self.unet(view)]
         with torch.autocast(view.device.type, enabled=False):
             with torch.no_grad():
-                typical = soft_masks(self.head(levels[-1], self.probes.expand(len(view), -1, -1)))
+                typical = soft_masks(
+                    self.head(levels[-1], self.probes.expand(view.shape[0], -1, -1))
+                )
             mask = typical.sum(2, keepdim=True).mean(1)
             return levels[-1], self.presence_head.read(levels, mask), size
 
@@ -189,24 +186,19 @@ class EnergyUNet(Sampler):
         return self._look(self.filled(images))[1].sigmoid()
 
     def prior_over(self, crops: Sequence[Tensor]) -> Distribution:
-        return Independent(Normal(crops[0].new_zeros(len(crops[0]), GLOBAL + LOCAL + 1), 1), 1)
+        zeros = crops[0].new_zeros(crops[0].shape[0], GLOBAL + LOCAL + 1)
+        return Independent(Normal(zeros, zeros + 1, False), 1, False)
 
-    @torch.no_grad()
-    def masks_for(self, images: Tensor, codes: Tensor) -> Tensor:
-        (features, presence, size), (top, left) = (
-            self._look(images),
-            margins(images, self.seen(images)),
-        )
-        chunks = codes[..., :-1].split(max(1, 2**22 // (images.numel() * self.num_classes)), 1)
-        masks = torch.cat([self._hard(self.head(features, noise), size) for noise in chunks], 1)
-        return F.pad(gated(masks, presence, codes[..., -1]), (left, left, top, top))
+    def decoder(self, images: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+        features, presence, size = self._look(images)
+        return lambda noise: self._hard(self.head(features, noise), size), presence
 
     def forward(self, images: Tensor) -> Tensor:
         """One sample, as logits (N, classes, H, W) that leave no doubt."""
         return 1e4 * (F.one_hot(self.sample(images, 1)[:, 0], self.num_classes).movedim(-1, 1) - 1)
 
-# %% ../../nbs/4_beyond/05_sampler.ipynb #89141e31
-class _WithGate(Distribution):
+# %% ../../nbs/4_beyond/05_sampler.ipynb #8dea0d1c
+class WithGate(Distribution):
     """A prior's codes, each with one more Gaussian number."""
 
     def __init__(self, prior: Distribution) -> None:
@@ -237,7 +229,7 @@ class GatedUNet(ProbabilisticUNet):
     def _look(self, images: Tensor) -> tuple[Tensor, Tensor]:
         features = self.unet(self.view(images))
         with torch.no_grad():
-            blank = features.new_zeros(len(images), 1, self.code_size)
+            blank = features.new_zeros(images.shape[0], 1, self.code_size)
             mask = soft_masks(self._logits(features, blank)).sum(2)
         return features, self.presence_head.read([features], mask).to(mask)
 
@@ -250,11 +242,8 @@ class GatedUNet(ProbabilisticUNet):
         return self._look(self.filled(images))[1].sigmoid()
 
     def prior_over(self, crops: Sequence[Tensor]) -> Distribution:
-        return _WithGate(super().prior_over(crops))
+        return WithGate(super().prior_over(crops))
 
-    @torch.no_grad()
-    def masks_for(self, images: Tensor, codes: Tensor) -> Tensor:
-        (features, presence), (top, left) = self._look(images), margins(images, self.seen(images))
-        chunks = codes[..., :-1].split(max(1, 2**20 // features.numel()), 1)
-        masks = torch.cat([hard_masks(self._logits(features, chunk)) for chunk in chunks], 1)
-        return F.pad(gated(masks, presence, codes[..., -1]), (left, left, top, top))
+    def decoder(self, images: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+        features, presence = self._look(images)
+        return lambda codes: hard_masks(self._logits(features, codes)), presence

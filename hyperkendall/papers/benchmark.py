@@ -184,13 +184,13 @@ def _delta_rows(device: torch.device) -> Iterator[Row]:
         else:
             yield Row(f"δ, n = {n:,}", "its n² matrix", ours, distances.nbytes, 0)
 
-# %% ../../nbs/6_library/28_benchmark.ipynb #f48e3e81
+# %% ../../nbs/6_library/28_benchmark.ipynb #1f2e09aa
 def _step_rows(run: Experiment, root: str | Path | None, device: torch.device) -> Iterator[Row]:
     data = open_public(root, run.data_name) if root else open_dataset(run.data)
     training = replace(data, splits={"train": data.cases("train")})
     plan = plan_run(training, Path("a run that is never written"), run.settings)
     step = Stepper(State(plan.run.build(), plan.run.config, device), make_accelerator())
-    loader = batch_loader(plan.batches, range(10**6), device, None, plan.found)
+    loader = batch_loader(plan.batches, range(10**6), device, None, plan.windows[1])
     if data.centred:
         loc = F.normalize(torch.randn(2, 32, 6, device=device), dim=-1).requires_grad_()
         kappa = torch.full((2, 32), 20.0, device=device, requires_grad=True)

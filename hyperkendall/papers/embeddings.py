@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['image_features', 'pixel_embeddings', 'describe_delta', 'measure_delta']
 
-# %% ../../nbs/5_reproduction/03_embeddings.ipynb #b0349263
+# %% ../../nbs/5_reproduction/03_embeddings.ipynb #9a50ba32
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ from ..basics import InputError, progress, zoomed
 from ..data.cases import Case
 from ..data.files import read_image, with_channels
 from ..geometry.hyperbolicity import relative_delta
-from ..models.interface import Request
+from ..models.interface import Request, Segmenter
 from ..models.segmenters import timm_encoder
 from ..training.devices import pick_device
 from ..training.prediction import find_images
@@ -48,17 +48,17 @@ def image_features(
         )
     return torch.cat(features)
 
-# %% ../../nbs/5_reproduction/03_embeddings.ipynb #9e63ac77
+# %% ../../nbs/5_reproduction/03_embeddings.ipynb #12ff3a23
 def pixel_embeddings(
     paths: Sequence[Path | Case], run: str | os.PathLike, device: torch.device, count: int = 15_000
 ) -> Tensor:
     """The logits (about `count`, classes) of pixels drawn evenly from all the images."""
     trained = load(run, device=str(device))
-    if trained.model.draws:
+    if not isinstance(trained.model, Segmenter):
         raise InputError("Pixel embeddings need a model with one answer, not a probabilistic one.")
     generator, points = torch.Generator().manual_seed(0), []
     for path in progress(paths, "Encoding"):
-        image = trained.prepare(_read(path, lambda file: trained.scaled(file, file)), path)
+        image = trained.prepare(_read(path, lambda file: trained.subject(file, file).image), path)
         pixels = trained.model.logits(image, Request()).flatten(1).T
         points.append(
             pixels[torch.randperm(len(pixels), generator=generator)[: -(-count // len(paths))]]

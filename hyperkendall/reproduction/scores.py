@@ -88,7 +88,7 @@ def describe_pixels(outputs: Iterator[tuple[Tensor, Tensor]]) -> dict[str, float
     }
     return {name: n[part] / (n[whole] or math.nan) for name, (part, whole) in ratios.items()}
 
-# %% ../../nbs/5_reproduction/02_scores.ipynb #d0cbf768
+# %% ../../nbs/5_reproduction/02_scores.ipynb #01c185a5
 SNAPSHOTS = (1 / 8, 1 / 2)
 
 
@@ -106,9 +106,8 @@ def stages(run: Run) -> dict[int, Run]:
 def street_output(run: Run, case: Case) -> tuple[Tensor, Tensor]:
     """Logits (classes, H, W) and the target (H, W), on the CPU."""
     image, masks = case.read()
-    return run.model.logits(run.prepare(image, case.name), Request()).cpu(), torch.from_numpy(
-        masks[0]
-    )
+    model: Any = run.model
+    return model.logits(run.prepare(image, case.name), Request()).cpu(), torch.from_numpy(masks[0])
 
 
 def _overlap(run: Run, cases: Sequence[Case], **options: Any) -> dict[str, Any]:
@@ -142,12 +141,18 @@ def score_loss(run: Run, data: Dataset, preset: Preset) -> dict[str, Any]:
     }
     return {"split": split, "val": scores["val"], "single": scores[split]}
 
-# %% ../../nbs/5_reproduction/02_scores.ipynb #7e668fc6
+# %% ../../nbs/5_reproduction/02_scores.ipynb #c5f8ef77
 def draw_in_window(run: Run, case: Case, image: np.ndarray | Tensor) -> Tensor:
     """A lesion model's 16 samples (16, H, W), with background outside its training window."""
     whole = run.prepare(image, case.name)
     top, left = margins(whole, run.config.window)
-    drawn = run.model.draw(central(whole, run.config.window), Request(samples=16))
+    seen = central(whole, run.config.window)[None]
+    model: Any = run.model
+    drawn = (
+        model.sample(seen, 16)[0].byte()
+        if model.draws
+        else model(seen).argmax(1).byte().expand(16, -1, -1)
+    )
     return F.pad(drawn, (left, left, top, top))
 
 # %% ../../nbs/5_reproduction/02_scores.ipynb #c38329ab

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Share', 'Config', 'learning_rate', 'as_plain', 'check_settings', 'resolve']
 
-# %% ../../nbs/6_library/18_config.ipynb #58dcf196
+# %% ../../nbs/6_library/18_config.ipynb #92a87028
 import math
 import os
 import re
@@ -20,6 +20,7 @@ from torch import Tensor
 from ..basics import InputError, Settings, check_choice, merge, validated
 from ..data.batches import Augmentation
 from ..data.cases import Dataset, Survey
+from ..data.slices import Slicing
 from hyperkendall.models.catalogue import (
     CUSTOM,
     Facts,
@@ -88,14 +89,14 @@ def learning_rate(config: Config, step: int) -> float:
     falling = (1 - step / config.steps) ** config.power
     return config.learning_rate * rising * (config.final_rate + (1 - config.final_rate) * falling)
 
-# %% ../../nbs/6_library/18_config.ipynb #fe77f5b2
+# %% ../../nbs/6_library/18_config.ipynb #3b7ceae4
 _DEFAULT_MODELS = {"default": ("resnet18", "energy-unet"), "paper": ("segformer", "kendall")}
 
 
-def _for_data(data: Dataset) -> Settings:
+def _for_data(data: Dataset, slicing: Slicing | None) -> Settings:
     sided = any(re.search("(?<![a-z])(left|right)|Left|Right|LEFT|RIGHT", n) for n in data.classes)
     turned = {"centred": True, "rotate": True, "scales": (0.87, 1.15)} if data.centred else {}
-    return {"flip": not sided} | turned
+    return {"flip": not (sided or slicing and slicing.axis == 2)} | turned
 
 
 def as_plain(value: Any) -> Any:
@@ -104,6 +105,8 @@ def as_plain(value: Any) -> Any:
         return {key: as_plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [as_plain(each) for each in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     return value.tolist() if isinstance(value, np.generic | np.ndarray | Tensor) else value
 
 
@@ -126,11 +129,13 @@ def check_settings(settings: Mapping[str, Any]) -> Settings:
         complete_options(chosen["model"], config.model_options)
     return chosen | {key: getattr(config, key) for key in given}
 
-# %% ../../nbs/6_library/18_config.ipynb #7872411d
-def _layered(given: Settings, data: Dataset, found: Survey, paper: bool) -> Settings:
-    facts = Facts(found.typical_size, len(data.cases("train")), data.centred, given)
+# %% ../../nbs/6_library/18_config.ipynb #097f66bb
+def _layered(
+    given: Settings, data: Dataset, found: Survey, paper: bool, slicing: Slicing | None
+) -> Settings:
+    facts = Facts(found.typical_size, len(data.cases("train")), data.centred, given, bool(slicing))
     model = model_entry(given["model"])
-    layers = [_for_data(data), model.recipe(facts, False), dict(model.defaults)]
+    layers = [_for_data(data, slicing), model.recipe(facts, False), dict(model.defaults)]
     if not given.get("pretrained", True):
         layers[-1].pop("encoder_rate", None)
     if given.get("loss") == "energy":
@@ -143,13 +148,13 @@ def _layered(given: Settings, data: Dataset, found: Survey, paper: bool) -> Sett
     return {"batch_size": each * int(os.getenv("WORLD_SIZE", 1))} | merged
 
 
-def _default_model(given: Settings, preset: str, raters: int) -> str:
+def _default_model(given: Settings, preset: str, raters: int, scans: bool) -> str:
     loss = loss_entry(given.get("loss", "ce")).make
     on_samples = isinstance(loss, type) and issubclass(loss, SamplerLoss)
     on_energy = on_samples and getattr(loss, "all_raters", False)
     model = _DEFAULT_MODELS[preset][raters > 1 or on_samples]
     if model != "energy-unet" or on_energy:
-        return model
+        return "unet" if scans and preset == "default" and model != "energy-unet" else model
     theirs = {*complete_options("kendall-mixture", {}), *complete_loss_options("elbo", {})}
     theirs -= set(complete_options(model, {}))
     options = (
@@ -160,12 +165,14 @@ def _default_model(given: Settings, preset: str, raters: int) -> str:
     return "kendall-mixture" if on_samples or options & theirs else model
 
 
-def resolve(settings: Mapping[str, Any], data: Dataset, found: Survey) -> Config:
+def resolve(
+    settings: Mapping[str, Any], data: Dataset, found: Survey, slicing: Slicing | None = None
+) -> Config:
     """The full configuration for `settings` on this training data."""
     given = check_settings(settings)
     preset = given.pop("preset", "default")
-    given.setdefault("model", _default_model(given, preset, max(found.raters)))
-    merged = _layered(given, data, found, preset == "paper")
+    given.setdefault("model", _default_model(given, preset, max(found.raters), bool(slicing)))
+    merged = _layered(given, data, found, preset == "paper", slicing)
     merged["code"] = registered_code(merged["model"], merged["loss"])
     if isinstance(model := merged["model"], str):
         merged["model_options"] = complete_options(model, merged.get("model_options", {}))

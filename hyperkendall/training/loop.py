@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Plan', 'plan_run', 'initialise', 'write_description', 'train']
 
-# %% ../../nbs/6_library/23_loop.ipynb #dbc8a536
+# %% ../../nbs/6_library/23_loop.ipynb #09b8f239
 import math
 import os
 import time
@@ -20,7 +20,6 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 from filelock import FileLock, Timeout
-from safetensors.torch import load_file
 from torch import Tensor
 
 from hyperkendall.basics import (
@@ -29,13 +28,13 @@ from hyperkendall.basics import (
     log,
     merge,
     progress,
-    some,
     to_json,
     write_whole,
 )
 from ..data.batches import Batches
 from hyperkendall.data.cases import (
     SPLITS,
+    Case,
     Dataset,
     Survey,
     all_problems,
@@ -46,9 +45,10 @@ from hyperkendall.data.cases import (
 )
 from ..data.files import Units
 from ..data.layouts import Data, open_dataset
+from ..data.slices import Slicing, choose_slicing, training_slices
 from ..models.catalogue import CUSTOM, build_loss, loss_entry
 from ..models.foreign import as_training_loss, has_trained, note_training
-from ..models.interface import Model, fetching_weights
+from ..models.interface import Model
 from .config import Config, check_settings, resolve
 from hyperkendall.training.devices import (
     batch_loader,
@@ -58,14 +58,13 @@ from hyperkendall.training.devices import (
     pick_precision,
     tuned_for_training,
 )
+from .evaluation import fit_on, interval_warning
+from .inputs import DataRecord
 from hyperkendall.training.runs import (
     FORMAT,
-    SHIPPED,
-    DataRecord,
     Run,
     check_folder,
     open_run,
-    renamed,
     weights_file,
 )
 from hyperkendall.training.state import (
@@ -75,8 +74,9 @@ from hyperkendall.training.state import (
     save_checkpoint,
     save_weights,
 )
+from .transfer import inherited, start_from_run
 
-# %% ../../nbs/6_library/23_loop.ipynb #325e22db
+# %% ../../nbs/6_library/23_loop.ipynb #394a20df
 @dataclass
 class Plan:
     """A run that is ready to start, with its data and the surveys of training and validation."""
@@ -85,6 +85,7 @@ class Plan:
     data: Dataset
     found: Survey
     tuned_on: Survey
+    windows: tuple[list[Case], Survey]  # what windows are cut from: pictures, or scans' slices
     loss: Any = None  # if it was given as an object
 
     @property
@@ -92,7 +93,7 @@ class Plan:
         config, channels = self.run.config, self.run.data.channels
         loss = loss_entry(config.loss).make if self.loss is None else self.loss
         raters = max(self.found.raters) * getattr(loss, "all_raters", False)
-        cases, how = self.data.cases("train"), config.augmentation
+        cases, how = self.windows[0], config.augmentation
         return Batches(cases, channels, how, config.batch_size, config.seed, raters=raters)
 
 # %% ../../nbs/6_library/23_loop.ipynb #0cbd55a6
@@ -137,10 +138,10 @@ def _record(data: Dataset, found: Survey, *rest: Survey) -> DataRecord:
         Units.of(extents),
     )
 
-# %% ../../nbs/6_library/23_loop.ipynb #329528ba
+# %% ../../nbs/6_library/23_loop.ipynb #aba6b2f7
 def plan_run(source: Data, folder: Path, settings: Mapping[str, Any]) -> Plan:
     """Check everything that can be checked, and write nothing."""
-    check_settings(settings)
+    settings = check_settings(settings)
     there = open_run(folder) if (folder / "split.json").is_file() else None
     if there and there.format == 1:
         data = _as_it_was(open_dataset(source, there.data.expected), there)
@@ -153,8 +154,17 @@ def plan_run(source: Data, folder: Path, settings: Mapping[str, Any]) -> Plan:
         data.surveys.get(split) or survey(data.cases(split)) for split in SPLITS
     )
     refuse(all_problems(data, found, tuned_on, rest))
-    config = resolve(_as_begun(settings, there) if there else settings, data, found)
+    record, windows = _record(data, found, tuned_on, rest), (data.cases("train"), found)
+    if data.of_scans:
+        slicing = choose_slicing(data, found)
+        windows = training_slices(data.cases("train"), slicing)
+        seen = {"channels": windows[1].channels, "size": windows[1].typical_size}
+        record = replace(record, units=None, slicing=slicing, **seen)  # type: ignore[arg-type]
+    settings = inherited(_as_begun(settings, there) if there else settings)
+    config = resolve(settings, data, windows[1], record.slicing)
     crop = config.model_options.get("crop")
+    if crop and record.slicing:
+        raise InputError("A model that crops takes pictures, not scans. Set centred = false.")
     if crop and len(sizes := found.sizes + tuned_on.sizes + rest.sizes) > 1:
         listed = " and ".join(f"{width}×{height}" for (height, width), _ in sizes.most_common(2))
         raise InputError(
@@ -162,7 +172,7 @@ def plan_run(source: Data, folder: Path, settings: Mapping[str, Any]) -> Plan:
             "Resize them, or set centred = false."
         )
     objects = {key: settings[key] for key in ("model", "loss") if getattr(config, key) == CUSTOM}
-    run = Run(folder, config, _record(data, found, tuned_on, rest), network=objects.get("model"))
+    run = Run(folder, config, record, network=objects.get("model"))
     check_folder(run)
     if there and not there.finished and {*tuned_on.checksums} & {*there.read("split.json")["test"]}:
         raise InputError(
@@ -174,17 +184,17 @@ def plan_run(source: Data, folder: Path, settings: Mapping[str, Any]) -> Plan:
             f"The loss ignores class {index}, but scores count it. To leave it out, "
             "set the data's `ignore`."
         )
-    partly = any(a < b for a, b in zip(config.window, found.typical_size, strict=True))
+    partly = any(a < b for a, b in zip(config.window, record.size, strict=True))
     if partly and config.loss == "energy" and not crop:
         log.warning(
             "The images are larger than the window, so the model can't learn how a rater's choices "
             "in distant parts go together. Distant objects will come and go at once."
         )
-    _announce(data, config)
-    return Plan(run, data, found, tuned_on, objects.get("loss"))
+    _announce(data, config, record.slicing)
+    return Plan(run, data, found, tuned_on, windows, objects.get("loss"))
 
 
-def _announce(data: Dataset, config: Config) -> None:
+def _announce(data: Dataset, config: Config, slicing: Slicing | None) -> None:
     counts = ", ".join(f"{len(data.cases(split))} {split}" for split in SPLITS)
     groups = len({case.group for case in data.cases()})
     log.info(
@@ -192,6 +202,8 @@ def _announce(data: Dataset, config: Config) -> None:
     )
     if data.layout == "arrays" and data.hashed:
         log.warning(f"We split the data ourselves, into {counts}. Give `splits` to choose.")
+    if slicing:
+        log.info(f"Scans: {slicing}.")
     for note in data.notes:
         log.warning(note)
     log.info(
@@ -199,34 +211,12 @@ def _announce(data: Dataset, config: Config) -> None:
         f"windows, each {config.window[1]}×{config.window[0]}, seed {config.seed}."
     )
 
-# %% ../../nbs/6_library/23_loop.ipynb #27e99889
-def _load_run(model: Model, source: str) -> bool:
-    """Start `model` from one of our runs, if `source` is one."""
-    is_run = source in SHIPPED or Path(source, "split.json").is_file()
-    file = weights_file(open_run(source).folder) if is_run else Path(source)
-    if not (file.is_file() and file.suffix == ".safetensors"):
-        return False
-    with fetching_weights(source):
-        if "standardise.mean" not in (stored := load_file(file)):
-            return False
-        theirs, ours = renamed(stored, model), model.state_dict(keep_vars=True)
-        resized = [n for n in ours if n in theirs and ours[n].shape != theirs[n].shape]
-        if ours.keys() != theirs.keys() or {ours[n] for n in resized} & {
-            *model.backbone().parameters()
-        }:
-            raise ValueError("they are another model's, or for other channels")
-        model.load_state_dict(theirs | {name: ours[name] for name in resized})
-    log.info(
-        f"The model starts from {source}" + f", except for {some(resized)}" * bool(resized) + "."
-    )
-    return True
-
-# %% ../../nbs/6_library/23_loop.ipynb #ac1655f4
+# %% ../../nbs/6_library/23_loop.ipynb #1211ee87
 def initialise(model: Model, plan: Plan) -> None:
     config, batches = plan.run.config, plan.batches
     first = (batches[step] for step in range(math.ceil(32 / config.batch_size)))
     images, target = map(torch.cat, zip(*first, strict=True))
-    if not (isinstance(config.pretrained, str) and _load_run(model, config.pretrained)):
+    if not (isinstance(config.pretrained, str) and start_from_run(model, config.pretrained)):
         model.start(target, config.pretrained)
     model.standardise.fit(images)
 
@@ -292,7 +282,7 @@ def _log_line(state: State, plan: Plan, scores: dict[str, float]) -> dict[str, A
     )
     return line
 
-# %% ../../nbs/6_library/23_loop.ipynb #274f8209
+# %% ../../nbs/6_library/23_loop.ipynb #6fdc1437
 def _fit(
     state: State,
     plan: Plan,
@@ -306,7 +296,7 @@ def _fit(
         plan.batches, rank=accelerator.process_index, processes=accelerator.num_processes
     )
     steps = range(notes.step, config.steps)
-    loader = batch_loader(batches, steps, state.model.device, workers, plan.found)
+    loader = batch_loader(batches, steps, state.model.device, workers, plan.windows[1])
     rounds = max(1, config.validations)
     validate_at = {math.ceil(config.steps * (i + 1) / rounds) for i in range(rounds)}
     snapshot_at = {math.ceil(share * config.steps) for share in snapshots}
@@ -337,7 +327,7 @@ def _fit(
             )
             save_checkpoint(state, plan.run.folder)
 
-# %% ../../nbs/6_library/23_loop.ipynb #35d1b62d
+# %% ../../nbs/6_library/23_loop.ipynb #0e5f5845
 def _start(plan: Plan, device: torch.device) -> State:
     run, model = plan.run, plan.run.build()
     resuming = (run.folder / "checkpoint.safetensors").exists()
@@ -369,7 +359,19 @@ def _precision(asked: str, device: torch.device) -> str:
     return str(pick_precision(asked, device)).removeprefix("torch.")
 
 
+def _calibrate(plan: Plan, device: torch.device) -> None:
+    run = replace(plan.run)  # which reads the kept weights
+    if run.config.validations and (
+        cases := spread(plan.data.cases("val"), run.config.validation_cases)
+    ):
+        run.model.to(device)
+        write_whole(run.folder / "calibration.json", to_json(fit_on(run, cases)))
+        for warning in interval_warning(replace(run)):
+            log.warning(warning)
+
+
 def _finish(state: State, plan: Plan, device: torch.device, processes: int) -> None:
+    _calibrate(plan, device)
     result = {
         "steps": state.notes.step,
         "kept_step": state.notes.kept_step,

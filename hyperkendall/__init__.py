@@ -10,7 +10,7 @@ __all__ = []
 from importlib import import_module
 from typing import Any
 
-# %% ../nbs/index.ipynb #f3d78969
+# %% ../nbs/index.ipynb #640c1319
 _NAMES = {
     "losses.hyperul": ["HyperULLoss", "hyperbolic_uncertainty"],
     "models.probunet": ["Elbo", "ProbabilisticUNet"],
@@ -33,7 +33,8 @@ _NAMES = {
     "models.catalogue": ["register_latent", "register_loss", "register_model"],
     "reproduction.study": ["Experiment"],
     "reproduction.results": ["Results"],
-    "reproduction.reproduce": ["reproduce", "run_experiments"],
+    "reproduction.reproduce": ["reproduce"],
+    "reproduction.running": ["run_experiments"],
     "reproduction.gallery": ["figures", "show"],
     "papers.demo": ["demo"],
     "papers.embeddings": ["measure_delta"],

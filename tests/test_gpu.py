@@ -5,18 +5,20 @@ import math
 import pytest
 import torch
 from test_kernel import SIZES, compare_on_a_tall_volume, compare_with_plain
+from test_second_device import SETTINGS
 from torch.distributions import kl_divergence
 from torch.testing import assert_close
 
 from hyperkendall.data.synthetic import synthetic_lesions, synthetic_streets
 from hyperkendall.geometry.hyperbolicity import gromov_delta
 from hyperkendall.geometry.vmf import VonMisesFisher
-from hyperkendall.models.catalogue import MODELS
 from hyperkendall.models.segmenters import halve
 from hyperkendall.training.devices import batch_loader, make_accelerator
 from hyperkendall.training.evaluation import evaluate
-from hyperkendall.training.loop import plan_run, train
-from hyperkendall.training.state import State, Stepper
+from hyperkendall.training.loop import train
+from hyperkendall.training.plan import plan_run
+from hyperkendall.training.state import State
+from hyperkendall.training.step import GraphStepper, Stepper
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -60,21 +62,39 @@ def test_batches_made_on_the_device_are_those_of_the_host(tmp_path):
     assert (target.cpu() != plan.batches[0][1]).float().mean() < 1e-3
 
 
-@pytest.mark.parametrize("workers", [None, 1], ids=["resident", "loaded"])
-@pytest.mark.parametrize("model", MODELS)
-def test_a_step_never_waits_for_the_device(tmp_path, model, workers):
-    data = synthetic_lesions((4,)) if model == "kendall-outline" else synthetic_streets((4,))
-    plan = plan_run(data, tmp_path, {"model": model, "batch_size": 4})
+def stepped(kind, plan, steps, workers=None):
     accelerator = make_accelerator()
-    step = Stepper(State(plan.run.build(), plan.run.config, accelerator.device), accelerator)
-    loader = batch_loader(plan.batches, range(2), accelerator.device, workers, plan.found)
-    step(*next(loader))
+    step = kind(state := State(plan.run.build(), plan.run.config, accelerator.device), accelerator)
+    loader = batch_loader(plan.batches, range(steps), accelerator.device, workers, plan.found)
+    losses = [step(*next(loader))["loss"]]
     torch.cuda.set_sync_debug_mode("error")
     try:
-        values = step(*next(loader))
+        losses += [step(*batch)["loss"] for batch in loader]
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert values["loss"].isfinite()
+    return torch.stack(losses), state
+
+
+def test_a_step_on_loaded_batches_never_waits(tmp_path):
+    plan = plan_run(synthetic_streets((4,)), tmp_path, {"model": "unet", "batch_size": 4})
+    assert stepped(Stepper, plan, 3, workers=1)[0].isfinite().all()
+
+
+@pytest.mark.parametrize("settings", SETTINGS, ids=lambda s: "-".join(map(str, s.values())))
+def test_a_recorded_step_is_the_ordinary_one_and_neither_waits(tmp_path, settings):
+    gentle = {"steps": 6, "batch_size": 8, "learning_rate": 1e-4, "warmup": 0.5, "average": 0.5}
+    plan = plan_run(
+        synthetic_lesions((16,)), tmp_path, gentle | settings | {"precision": "float32"}
+    )
+    (losses, ours), (expected, theirs) = (
+        stepped(kind, plan, 6) for kind in (GraphStepper, Stepper)
+    )
+    assert_close(losses, expected, rtol=0.02, atol=0)
+    start, first, second = (
+        torch.cat([p.detach().cpu().flatten() for p in model.parameters()])
+        for model in (plan.run.build(), ours.averaged, theirs.averaged)
+    )
+    assert (first - second).norm() < 0.3 * (second - start).norm()
 
 
 @pytest.mark.parametrize("options", [{}, {"precision": "float16"}, {"compile": True}], ids=str)

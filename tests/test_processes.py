@@ -15,6 +15,7 @@ from conftest import TINY, write_lesions
 from hyperkendall.data.cases import checksum
 from hyperkendall.training import loop
 from hyperkendall.training.evaluation import evaluate
+from hyperkendall.training.step import Stepper
 
 DEVICE = "cpu" if torch.mps.is_available() else "auto"
 
@@ -31,14 +32,14 @@ def one_process(root):
         (root / f"{os.environ['RANK']}.json").write_text(json.dumps(report | {"seen": seen}))
 
     atexit.register(last_words)  # the first registered runs last
-    seen, models, take_step = [], [], loop.Stepper.__call__
+    seen, models, take_step = [], [], Stepper.start
 
     def watch(self, images, target):
         seen.extend(checksum(image.numpy()) for image in images)
         models[:] = [self.state.model]
         return take_step(self, images, target)
 
-    loop.Stepper.__call__ = watch
+    Stepper.start = watch
     report = {}
     for name, settings in [("single", TINY), ("raters", {})]:
         run = loop.train(

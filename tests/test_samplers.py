@@ -9,7 +9,7 @@ from test_resume import stop_at
 
 import hyperkendall as hk
 from hyperkendall.data.synthetic import lesion, synthetic_lesions, synthetic_streets
-from hyperkendall.training.loop import plan_run
+from hyperkendall.training.plan import plan_run
 from hyperkendall.training.state import State
 
 BRIEF = {"steps": 22, "batch_size": 2, "window": (24, 24), "device": "cpu", "save_every": 1}

@@ -153,65 +153,87 @@ class Batches(torch.utils.data.Dataset):
         images, masks = zip(*starmap(self.example, self.queue(step)), strict=True)
         return torch.from_numpy(np.stack(images)), torch.from_numpy(np.stack(masks))
 
-# %% ../../nbs/6_library/14_batches.ipynb #f06a3428
-def _grid(matrices: Tensor, window: tuple[int, int], size: tuple[int, int]) -> Tensor:
+# %% ../../nbs/6_library/14_batches.ipynb #114a5887
+def _positions(matrices: Tensor, window: tuple[int, int]) -> Tensor:
+    """(N, h, w, 2): each window's pixels as (x, y) in its image."""
     y, x = (torch.arange(side, device=matrices.device) + 0.5 for side in window)
     across, down, shift = matrices[:, None, None].unbind(-1)
-    u, v = (across * x[:, None] + down * y[:, None, None] + shift).unbind(-1)
-    return torch.stack([2 * u / size[1] - 1, 2 * v / size[0] - 1], -1)
+    return across * x[:, None] + down * y[:, None, None] + shift
 
 
-def _warp_masks(masks: Tensor, grid: Tensor, labels: list[int]) -> Tensor:
+def _mirrored(positions: Tensor, sizes: Tensor) -> Tensor:
+    folded = sizes - (positions % (2 * sizes) - sizes).abs()
+    return folded.clamp_min(0.5).minimum(sizes - 0.5)
+
+
+def _sampled(canvas: Tensor, positions: Tensor, mode: str = "bilinear") -> Tensor:
+    x, y = positions.unbind(-1)
+    grid = torch.stack([x * (2 / canvas.shape[-1]), y * (2 / canvas.shape[-2])], -1) - 1
+    return F.grid_sample(canvas, grid, mode, align_corners=False)
+
+
+def _warp_masks(masks: Tensor, positions: Tensor, sizes: Tensor, labels: list[int]) -> Tensor:
     """The nearest label, or the majority among `labels`. Outside the image, "ignore"."""
-    nearest = F.grid_sample(masks.float() - IGNORE, grid, "nearest", align_corners=False)
-    warped = (nearest + IGNORE).byte()
+    warped = (_sampled(masks.float() - IGNORE, positions, "nearest") + IGNORE).byte()
     for label in labels:
-        share = F.grid_sample(
-            (masks == label).float(), grid, padding_mode="border", align_corners=False
-        )
+        share = _sampled((masks == label).float(), _mirrored(positions, sizes))
         warped = warped.masked_fill((share > 0.5) & (warped != IGNORE), label)
     return warped
 
-# %% ../../nbs/6_library/14_batches.ipynb #8b1bf19c
-def resident_bytes(batches: Batches, found: Survey) -> float:
-    """The memory that the surveyed cases would take on a device. Infinite if their sizes differ."""
-    if len(found.sizes) > 1:
-        return math.inf
-    planes = 4 * batches.channels * batches.how.source_zoom**2 * len(batches.cases)
-    return math.prod(found.typical_size) * (planes + sum(found.raters.elements()))
+# %% ../../nbs/6_library/14_batches.ipynb #ab363117
+def _canvas(found: Survey, zoom: float = 1) -> list[int]:
+    return [max(1, round(zoom * side)) for side in map(max, zip(*found.sizes, strict=True))]
 
 
+def resident_bytes(batches: Batches, found: Survey) -> int:
+    """The memory that the surveyed cases would take on a device."""
+    planes = batches.channels * len(batches.cases)
+    images = 4 * planes * math.prod(_canvas(found, batches.how.source_zoom))
+    return images + math.prod(_canvas(found)) * sum(found.raters.elements())
+
+
+class _Resident:
+    def __init__(self, batches: Batches, found: Survey, device: torch.device) -> None:
+        count, zoom = len(batches.cases), batches.how.source_zoom
+        images = torch.zeros(count, batches.channels, *_canvas(found, zoom))
+        masks = torch.full(
+            (sum(found.raters.elements()), *_canvas(found)), IGNORE, dtype=torch.uint8
+        )
+        self.first_mask, self.facts = [0], np.zeros((count, 6))
+        for index, case in enumerate(progress(batches.cases, "Loading")):
+            image, ids = case.read()
+            fitted = torch.from_numpy(with_channels(image, batches.channels, case.name))
+            small = zoomed(fitted[None], zoom)[0]
+            images[index, :, : small.shape[1], : small.shape[2]] = small
+            self.first_mask.append((first := self.first_mask[-1]) + len(ids))
+            masks[first : first + len(ids), : ids.shape[1], : ids.shape[2]] = torch.from_numpy(ids)
+            light = torch.std_mean(small[:, ::4, ::4], correction=0)
+            self.facts[index] = *image.shape[:0:-1], *small.shape[:0:-1], *map(float, light)
+        self.images, self.masks = images.to(device), masks.to(device)
+
+# %% ../../nbs/6_library/14_batches.ipynb #4aa88ddd
 class ResidentBatches:
     """`batches`, with the data and the augmentation on `device`."""
 
     def __init__(self, batches: Batches, found: Survey, device: torch.device) -> None:
-        self.batches, self.device, self.size = batches, device, found.typical_size
+        self.batches, self.device = batches, device
         self.labels = np.flatnonzero(found.pixels[:IGNORE]).tolist() if batches.how.rotate else []
-        shape = zoomed(torch.empty(1, batches.channels, *self.size), batches.how.source_zoom).shape[
-            1:
-        ]
-        self.images = torch.empty(len(batches.cases), *shape, device=device)
-        self.masks = torch.empty(
-            sum(found.raters.elements()), *self.size, dtype=torch.uint8, device=device
-        )
-        self.first_mask = [0]
-        for index, case in enumerate(progress(batches.cases, "Loading")):
-            image, masks = case.read()
-            fitted = torch.from_numpy(with_channels(image, batches.channels, case.name))
-            self.images[index] = zoomed(fitted[None], batches.how.source_zoom)[0]
-            self.first_mask.append(self.first_mask[-1] + len(masks))
-            self.masks[self.first_mask[-2] : self.first_mask[-1]] = torch.from_numpy(masks)
+        if (key := (device, batches.channels, batches.how.source_zoom)) not in found.resident:
+            found.resident = {key: _Resident(batches, found, device)}
+        self.kept: _Resident = found.resident[key]
 
     def _choices(self, step: int) -> tuple[Tensor, ...]:
         indices, numbers = [], []
         for index, rng in self.batches.queue(step):
-            first, end = self.first_mask[index : index + 2]
+            first, end = self.kept.first_mask[index : index + 2]
             everyone = [*range(first, end), *[-1] * (self.batches.raters - (end - first))]
             indices.append(
                 [index, *(everyone if self.batches.raters else [first + rng.integers(end - first)])]
             )
-            matrix, *light = draw_view(self.size, self.batches.how, rng)
-            numbers.append([*matrix.ravel(), *light])
+            *sizes, spread, mean = self.kept.facts[index]
+            matrix, contrast, brightness = draw_view(sizes[1::-1], self.batches.how, rng)
+            shift = (1 - contrast) * mean + brightness * spread
+            numbers.append([*matrix.ravel(), *sizes, contrast, shift])
         drawn = torch.tensor(indices), torch.tensor(numbers, dtype=torch.float32)
         return tuple(
             (t.pin_memory() if self.device.type == "cuda" else t).to(self.device, non_blocking=True)
@@ -220,13 +242,11 @@ class ResidentBatches:
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
         indices, numbers = self._choices(step)
-        grid = _grid(numbers[:, :6].unflatten(1, (2, 3)), self.batches.how.window, self.size)
-        images = self.images[indices[:, 0]]
-        border = "reflection" if self.batches.how.fill == "mirror" else "zeros"
-        views = F.grid_sample(images, grid, padding_mode=border, align_corners=False)
-        spread, mean = torch.std_mean(images[..., ::4, ::4], (1, 2, 3), correction=0, keepdim=True)
-        contrast, brightness = numbers[:, 6:, None, None, None].unbind(1)
-        views = contrast * views + ((1 - contrast) * mean + brightness * spread)
-        masks = _warp_masks(self.masks[indices[:, 1:]], grid, self.labels)
+        positions = _positions(numbers[:, :6].unflatten(1, (2, 3)), self.batches.how.window)
+        sizes, small, contrast, shift = numbers[:, None, None, 6:].split([2, 2, 1, 1], -1)
+        seen = positions * (small / sizes)
+        seen = _mirrored(seen, small) if self.batches.how.fill == "mirror" else seen
+        views = contrast * _sampled(self.kept.images[indices[:, 0]], seen) + shift
+        masks = _warp_masks(self.kept.masks[indices[:, 1:]], positions, sizes, self.labels)
         masks = masks.masked_fill(indices[:, 1:, None, None] < 0, IGNORE)
         return views, masks if self.batches.raters else masks[:, 0]

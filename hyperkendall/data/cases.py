@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['Arrays', 'SPLITS', 'Case', 'Dataset', 'spread', 'Files', 'refuse', 'checksum', 'image_checksum', 'split_of',
-           'split_by_hash', 'default_colours', 'Survey', 'survey', 'surveyed', 'all_problems', 'Packed', 'remembered']
+           'split_by_hash', 'in_fold', 'default_colours', 'Survey', 'survey', 'surveyed', 'all_problems', 'Packed',
+           'remembered']
 
 # %% ../../nbs/6_library/04_cases.ipynb #e67b554a
 import colorsys
@@ -146,10 +147,14 @@ def image_checksum(image: np.ndarray) -> str:
     """The same for a grey image whether it has one channel or three."""
     return checksum(image[:1] if is_grey(image) else image)
 
-# %% ../../nbs/6_library/04_cases.ipynb #c86d92c0
+# %% ../../nbs/6_library/04_cases.ipynb #6b1fd9c9
+def _position(group: str) -> float:
+    return int.from_bytes(hashlib.sha256(group.encode(errors="replace")).digest()[:8]) / 2**64
+
+
 def split_of(group: str) -> str:
     """The split that a patient belongs to, on any machine and in any company."""
-    position = int.from_bytes(hashlib.sha256(group.encode(errors="replace")).digest()[:8]) / 2**64
+    position = _position(group)
     return "train" if position < 0.7 else "val" if position < 0.85 else "test"
 
 
@@ -161,6 +166,18 @@ def split_by_hash(cases: Iterable[Case]) -> dict[str, list[Case]]:
         return {"train": splits["val"] + splits["test"]}
     return splits
 
+# %% ../../nbs/6_library/04_cases.ipynb #aa97ccfc
+def in_fold(data: Dataset, index: int, count: int) -> Dataset:
+    """`data`, with fold `index` of `count` as its test split."""
+    groups = sorted({case.group for case in data.cases()}, key=_position)
+    if len(groups) < count:
+        raise InputError(f"{count} folds need as many patients or groups, not {len(groups)}.")
+    tested = set(groups[index::count])
+    rest = [group for group in groups[index:] + groups[:index] if group not in tested]
+    homes = dict.fromkeys(rest, "train") | dict.fromkeys(rest[: round(0.15 * len(rest))], "val")
+    splits = {s: [c for c in data.cases() if homes.get(c.group, "test") == s] for s in SPLITS}
+    return replace(data, splits=splits, surveys={}, hashed=False)
+
 # %% ../../nbs/6_library/04_cases.ipynb #aa982f3f
 def default_colours(count: int) -> Colours:
     hues = (
@@ -168,7 +185,7 @@ def default_colours(count: int) -> Colours:
     )
     return [(0, 0, 0), *((int(255 * r), int(255 * g), int(255 * b)) for r, g, b in hues)]
 
-# %% ../../nbs/6_library/04_cases.ipynb #5a131893
+# %% ../../nbs/6_library/04_cases.ipynb #d5390eef
 @dataclass
 class Survey:
     """What reading a list of cases revealed."""
@@ -181,6 +198,7 @@ class Survey:
     checksums: dict[str, str] = field(default_factory=dict)  # of each case's image
     fingerprint: str = ""  # of all images and masks
     problems: list[str] = field(default_factory=list)
+    resident: dict[Any, Any] = field(default_factory=dict, repr=False)  # the cases, on a GPU
 
     @property
     def channels(self) -> int:

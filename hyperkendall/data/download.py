@@ -21,7 +21,7 @@ from ..basics import InputError, check_choice, log
 from .cases import SPLITS, refuse
 from .layouts import open_dataset
 
-# %% ../../nbs/6_library/13_download.ipynb #a818d267
+# %% ../../nbs/6_library/13_download.ipynb #4db5fce8
 @dataclass(frozen=True)
 class Source:
     """Archives, the folder `inside` them that we want, and the `folder` that it becomes."""
@@ -41,6 +41,13 @@ SOURCES = {
         (f"https://github.com/{_SEGNET}.tar.gz",),
         "CamVid",
         "CamVid, non-commercial use only. Credit Brostow, Fauqueur and Cipolla 2009, and SegNet.",
+    ),
+    "dubai": Source(
+        "Dubai",
+        ("https://github.com/Kaarti22/satellite-imagery/archive/4943c52.tar.gz",),
+        "Semantic segmentation dataset",
+        "Dubai, said to be CC0. Credit Humans in the Loop, the Mohammed Bin Rashid Space Centre "
+        "and the Roia Foundation.",
     ),
     "lidc": Source(
         "LIDC-IDRI-slices",

@@ -148,7 +148,7 @@ class Slicing:
 
 PLANES = ("axial", "coronal", "sagittal")
 
-# %% ../../nbs/6_library/14a_slices.ipynb #213abb65
+# %% ../../nbs/6_library/14a_slices.ipynb #90882edd
 def choose_slicing(data: Dataset, found: Survey) -> Slicing:
     """From the training scans and their survey."""
     cases, rng = data.cases("train"), np.random.default_rng(0)
@@ -156,7 +156,7 @@ def choose_slicing(data: Dataset, found: Survey) -> Slicing:
     shape = np.median(list(found.sizes.elements()), 0)
     axis = spacing.argmax() if spacing.max() > 1.5 * spacing.min() else 2 - shape[::-1].argmin()
     axis = shape.argmin() if shape.min() == 1 else axis
-    neighbours = 0 if shape.min() == 1 else int(np.clip(round(4 / spacing[axis]), 1, 3))
+    neighbours = 0 if shape.min() == 1 else int(np.clip(round(4 / spacing[axis]), 1, 4))
     samples, lowest = [], []
     for case in spread(cases, 50):
         scan, masks = case.read()

@@ -6,11 +6,13 @@
 __all__ = ['check_shapes', 'upsample', 'PixelTerms', 'plain_terms', 'soft_cross_entropy', 'with_two_logits', 'standard_form',
            'Span', 'can_tile', 'fused_terms']
 
-# %% ../../nbs/6_library/26_fused.ipynb #492c466e
+# %% ../../nbs/6_library/26_fused.ipynb #6bbf1e02
 import itertools
 import os
+import shutil
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import torch
@@ -181,13 +183,28 @@ class _Tiled(torch.autograd.Function):
                     )
         return gradient.to(logits.dtype), None
 
-# %% ../../nbs/6_library/26_fused.ipynb #237ef76c
+# %% ../../nbs/6_library/26_fused.ipynb #c1c23538
 def can_tile(logits: Tensor, target: Tensor) -> bool:
     return logits.numel() > 0 and (logits.ndim < 5 or logits.shape[2:] == target.shape[1:])
 
 
-def _function(path: str, logits: Tensor) -> Any:
-    if path == "tiled":
+@cache
+def _has_triton(device: torch.device) -> bool:
+    compiler = os.getenv("CC") or shutil.which("gcc") or shutil.which("clang")  # which it needs
+    return (
+        bool(compiler and find_spec("triton")) and torch.cuda.get_device_capability(device)[0] >= 8
+    )
+
+
+def _function(path: str, logits: Tensor, labels: Tensor) -> Any:
+    if path == "auto" and logits.is_cuda and logits.dtype != torch.float64:
+        reach = labels[0].numel() / logits[0, 0].numel()
+        path = (
+            "triton"
+            if reach <= 64 and logits.shape[1] <= 256 and _has_triton(logits.device)
+            else path
+        )
+    if path != "triton":
         return _Tiled
     if not (logits.is_cuda or os.environ.get("TRITON_INTERPRET")):
         raise InputError('path="triton" needs logits on a CUDA device.')
@@ -205,5 +222,5 @@ def fused_terms(
     labels = (target * valid).reshape(len(target), 1, -1, target.shape[-1])
     folded = logits.reshape(*logits.shape[:2], -1, logits.shape[-1])
     with torch.autocast(logits.device.type, enabled=False):
-        entropy, radius = _function(path, logits).apply(folded, labels)
+        entropy, radius = _function(path, folded, labels).apply(folded, labels)
     return entropy.view(target.shape) * valid, radius.view(target.shape), valid

@@ -53,7 +53,7 @@ def within(radius: Tensor, valid: Tensor, ratio: float) -> Tensor:
     smallest = -_per_image_max(-radius, valid)
     return valid & (radius - smallest <= ratio * (_per_image_max(radius, valid) - smallest))
 
-# %% ../../nbs/2_hyperul/03_hyperul.ipynb #9be11013
+# %% ../../nbs/2_hyperul/03_hyperul.ipynb #817f6383
 class PixelLoss(nn.Module):
     """A weighted sum of the pixels' cross-entropies. Subclasses choose the weights."""
 
@@ -65,10 +65,10 @@ class PixelLoss(nn.Module):
         weight: Tensor | None = None,
         ignore_index: int | None = None,
         reduction: str = "mean",
-        path: str = "tiled",
+        path: str = "auto",
     ) -> None:
         super().__init__()
-        check_choice("path", path, ("tiled", "plain", "triton"))
+        check_choice("path", path, ("auto", "tiled", "plain", "triton"))
         check_choice("reduction", reduction, ("mean", "sum", "none"))
         self.reduction, self.path, self.asks = reduction, path, ignore_index is None
         self.ignore_index = IGNORE if ignore_index is None else ignore_index
@@ -111,7 +111,7 @@ class PixelLoss(nn.Module):
         total = share.sum() if self.reduction == "mean" else share.new_ones(())
         return losses.sum() / torch.where(total > 0, total, 1)
 
-# %% ../../nbs/2_hyperul/03_hyperul.ipynb #ebf18e16
+# %% ../../nbs/2_hyperul/03_hyperul.ipynb #61ee086a
 class HyperULLoss(PixelLoss):
     """The Hyperbolic Uncertainty Loss, for logits (N, C, *size) and class ids (N, *size).
 
@@ -129,7 +129,7 @@ class HyperULLoss(PixelLoss):
         weight: Tensor | None = None,
         ignore_index: int | None = None,
         reduction: str = "mean",
-        path: str = "tiled",
+        path: str = "auto",
         normalise: bool = True,
     ) -> None:
         super().__init__(weight, ignore_index, reduction, path)
@@ -151,7 +151,7 @@ class HyperULLoss(PixelLoss):
 class CrossEntropyLoss(PixelLoss):
     """torch's cross-entropy, but for logits that may be smaller than the target."""
 
-# %% ../../nbs/2_hyperul/03_hyperul.ipynb #a8e83cdd
+# %% ../../nbs/2_hyperul/03_hyperul.ipynb #a409500b
 class OhemLoss(PixelLoss):
     """Cross-entropy on pixels with a true-class probability under `threshold`."""
 
@@ -162,7 +162,7 @@ class OhemLoss(PixelLoss):
         weight: Tensor | None = None,
         ignore_index: int | None = None,
         reduction: str = "mean",
-        path: str = "tiled",
+        path: str = "auto",
     ) -> None:
         super().__init__(weight, ignore_index, reduction, path)
         if not (0 < threshold <= 1 and 0 < at_least <= 1):

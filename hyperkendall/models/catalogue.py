@@ -4,11 +4,11 @@
 
 # %% auto #0
 __all__ = ['KOHL_WIDTHS', 'KOHL_TRAINING', 'MODELS', 'BEST_T', 'LOSSES', 'CUSTOM', 'Facts', 'segmenter_recipe', 'sampler_recipe',
-           'energy_recipe', 'Entry', 'defaults_of', 'registered_code', 'register_model', 'register_loss',
+           'energy_recipe', 'Entry', 'defaults_of', 'registered_code', 'all_ours', 'register_model', 'register_loss',
            'register_latent', 'model_entry', 'loss_entry', 'complete_options', 'complete_loss_options', 'build_loss',
            'WithPoincareHead', 'build_model']
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #4442cd65
+# %% ../../nbs/6_library/17_catalogue.ipynb #6f87827c
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -32,15 +32,15 @@ from ..losses.later_form import PoincareHead, SoftmaxHyperULLoss
 from ..losses.rivals import ConfidenceLoss, FocalLoss, JaccardLoss
 from .energy import EnergyScore
 from .foreign import ForeignNetwork, code_checksum
-from .interface import Heads, Model, Sampler, Segmenter
+from .interface import Heads, Maps, Model, Sampler, Segmenter
 from .latents import Latent
 from .outlines import OutlineUNet
 from .probunet import LATENTS, Elbo, ProbabilisticUNet
 from .realtime import STDC, BiSeNetV2
 from .sampler import EnergyUNet, GatedUNet
-from .segmenters import PyramidNet, SegFormer, UNet
+from .segmenters import FrozenNet, PyramidNet, SegFormer, UNet
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #cfaefdf7
+# %% ../../nbs/6_library/17_catalogue.ipynb #6e547c50
 @dataclass(frozen=True)
 class Facts:
     """What a recipe may depend on: the training images, and what the user has set."""
@@ -60,12 +60,15 @@ _BOTH_PAPERS = {"batch_size": 32, "jitter": 0.0, "keep": "last", "clip": 0.0}
 
 
 _SCANS: Settings = {"loss": "ce-jaccard", "optimizer": "muon", "learning_rate": 2e-3, "steps": 4000}
-_SCANS |= {"weight_decay": 0.3, "average": 0.995, "scales": (0.9, 1.1), "sharp": 0.5, "jitter": 0.1}
+_SCANS |= {"weight_decay": 0.3, "average": 0.995, "scales": (0.85, 1.2), "sharp": 0.3}
 
 
 def segmenter_recipe(facts: Facts, paper: bool) -> Settings:
     if facts.scans and not paper:
-        return _SCANS | {"window": [side + -side % 8 for side in facts.window(256)]}
+        window = [side + -side % 8 for side in facts.window(256)]
+        widths = (24, 48, 96, 128, 160)[: max(3, (min(window) // 6).bit_length())]
+        deep = {"model_options": {"widths": widths}} if facts.given["model"] == "unet" else {}
+        return _SCANS | {"window": window} | deep
     if not paper:
         return {"loss": "hyperul", "window": facts.window(256)}
     schedule = {"steps": 80_000, "warmup": 1000 / 80_000, "learning_rate": 1.5e-3}
@@ -129,7 +132,7 @@ def _latent(name: str, defaults: Mapping[str, Any]) -> Entry:
     recipe = _steerable_recipe if "disc" in defaults_of(LATENTS[name]) else sampler_recipe
     return Entry(make, defaults, recipe=recipe, stride=1, latent=LATENTS[name])
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #a5b60a7c
+# %% ../../nbs/6_library/17_catalogue.ipynb #cbd6db70
 _MIXED = {
     "loss_options": {"beta": 5.0, "ramp": 0.2},
     "average": 0.998,
@@ -137,6 +140,8 @@ _MIXED = {
 }
 MODELS = {
     "resnet18": Entry(PyramidNet, {"encoder_rate": 0.3}),
+    "frozen-resnet18": Entry(FrozenNet),
+    "frozen-dinov2": Entry(partial(FrozenNet, encoder="vit_small_patch14_dinov2.lvd142m")),
     "segformer": Entry(SegFormer, {"encoder_rate": 0.1}, {"encoder_rate": 0.1}),
     "stdc": Entry(STDC, paper={"zoom": 0.5, "scales": (1.0, 4.0)}),
     "bisenet": Entry(BiSeNetV2),
@@ -175,7 +180,7 @@ LOSSES = {
     "energy": Entry(EnergyScore),
 }
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #b9c22bb6
+# %% ../../nbs/6_library/17_catalogue.ipynb #553446d3
 CUSTOM = "custom"  # what a run calls a network or a loss that it was given as an object
 _OURS = frozenset([*MODELS, *LOSSES, CUSTOM])
 
@@ -202,6 +207,10 @@ def registered_code(model: Any, loss: Any) -> str | None:
         if isinstance(n, str) and n in table.keys() - _OURS
     ]
     return code_checksum([entry.latent or entry.make for entry in entries]) if entries else None
+
+
+def all_ours(model: str, loss: str) -> bool:
+    return {model, loss} <= _OURS - {CUSTOM}
 
 
 def register_model(name: str, make: Callable[..., nn.Module], **defaults: Any) -> None:
@@ -300,19 +309,22 @@ def build_loss(name: str, options: Mapping[str, Any]) -> Callable[..., Any]:
         return partial(make, **arguments)
     return validated(make, arguments, f"option of the loss {name}")
 
-# %% ../../nbs/6_library/17_catalogue.ipynb #3b269987
+# %% ../../nbs/6_library/17_catalogue.ipynb #7dade5db
 class WithPoincareHead(Segmenter):
     """`network`, followed by logistic regression in the ball of curvature -`c`."""
 
     def __init__(self, network: Segmenter, c: float) -> None:
         super().__init__(network.standardise.channels, network.num_classes)
         self.network, self.stride, self.tile = network, network.stride, network.tile
-        self.smallest = network.smallest
+        self.smallest, self.frozen = network.smallest, network.frozen
         self.head = PoincareHead(network.num_classes, network.num_classes, c)
         self.layout = network.layout
 
-    def heads(self, images: Tensor) -> Heads:
-        heads = self.network.heads(self.standardise(images))
+    def features(self, images: Tensor) -> Maps | None:
+        return self.network.features(self.standardise(images))
+
+    def heads(self, images: Any) -> Heads:
+        heads = self.network.heads(images if isinstance(images, list) else self.standardise(images))
         return heads._replace(logits=self.head(with_two_logits(heads.logits)))
 
     def detail_loss(self, logits: Tensor, target: Tensor) -> Tensor:

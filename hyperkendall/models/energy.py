@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['distance_to_raters', 'distance_to_others', 'euler_characteristic', 'Draws', 'EnergyScore']
 
-# %% ../../nbs/4_beyond/04_energy.ipynb #4d193071
+# %% ../../nbs/4_beyond/04_energy.ipynb #8615f872
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +14,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from ..basics import IGNORE, InputError, central, resize, some
-from .interface import SamplerLoss
+from .interface import Progress, SamplerLoss, risen
 
 # %% ../../nbs/4_beyond/04_energy.ipynb #85cc5bea
 def _jaccard(apart: Tensor, sizes: Tensor) -> Tensor:
@@ -66,7 +66,7 @@ def _pixelwise(logits: Tensor, votes: Tensor, scored: Tensor) -> Tensor:
     shares = torch.cat([scored - votes.sum(1, keepdim=True), votes], 1)
     return -(shares * logits.log_softmax(1)).sum((1, 2, 3)) / (votes.sum((1, 2, 3)) + 50)
 
-# %% ../../nbs/4_beyond/04_energy.ipynb #eb9b5679
+# %% ../../nbs/4_beyond/04_energy.ipynb #43f5e458
 def _check(model: Any, images: Tensor, target: Tensor) -> None:
     if not hasattr(model, "soft_draws"):
         raise InputError("The energy score needs a model such as EnergyUNet or OutlineUNet.")
@@ -98,7 +98,7 @@ class EnergyScore(SamplerLoss):
         self.variety, self.samples, self.topology, self.ramp = variety, samples, topology, ramp
 
     def forward(
-        self, model: Any, images: Tensor, target: Tensor, progress: float = 1.0
+        self, model: Any, images: Tensor, target: Tensor, progress: Progress = 1.0
     ) -> dict[str, Tensor]:
         if self.asks:
             _check(model, images, target)
@@ -106,7 +106,7 @@ class EnergyScore(SamplerLoss):
         with torch.autocast(images.device.type, enabled=False):
             return self.score(draws, central(target, draws.masks.shape[-2:]), progress)
 
-    def score(self, draws: Draws, target: Tensor, progress: float = 1.0) -> dict[str, Tensor]:
+    def score(self, draws: Draws, target: Tensor, progress: Progress = 1.0) -> dict[str, Tensor]:
         """The losses for class ids (N, R, H, W)."""
         labelled = target != IGNORE
         real = labelled.flatten(2).any(2)
@@ -114,21 +114,21 @@ class EnergyScore(SamplerLoss):
         classes = torch.arange(1, 1 + draws.masks.shape[2], device=target.device)[:, None, None]
         soft, hard = draws.masks * scored, (target[:, :, None] == classes) * scored
         weights = hard.flatten(2).amax(2) / real.sum(1, keepdim=True).clamp_min(1)
-        share, risen = weights.sum(1), min(1, progress / self.ramp) if self.ramp else 1
+        share, late = weights.sum(1), risen(progress, self.ramp)
 
         near = distance_to_raters(soft.flatten(3), hard.flatten(3))
         apart = distance_to_others(soft.flatten(3))
         if self.topology and draws.coarse is not None:
             more = _topology(draws.coarse, hard, scored)
             near, apart = (
-                a + risen * self.topology * b for a, b in zip((near, apart), more, strict=True)
+                a + late * self.topology * b for a, b in zip((near, apart), more, strict=True)
             )
         energy = (2 * (weights * near.mean(1)).sum(1) - self.variety * share * apart).mean()
         presence = F.binary_cross_entropy_with_logits(draws.presence, share, real.any(1).to(share))
         loss = energy + presence
-        if risen < 1:
+        if isinstance(late, Tensor) or late < 1:
             votes = torch.einsum("nr,nrchw->nchw", weights / share[:, None].clamp_min(1e-6), hard)
             loss = (
-                loss + (1 - risen) * (share * _pixelwise(draws.average, votes, scored[:, 0])).mean()
+                loss + (1 - late) * (share * _pixelwise(draws.average, votes, scored[:, 0])).mean()
             )
         return {"loss": loss, "energy": energy, "presence": presence}

@@ -6,7 +6,7 @@
 __all__ = ['copied', 'ForeignNetwork', 'ForeignLoss', 'as_training_loss', 'code_checksum', 'describe', 'has_trained',
            'note_training']
 
-# %% ../../nbs/6_library/16_foreign.ipynb #465bfb19
+# %% ../../nbs/6_library/16_foreign.ipynb #670888ef
 import copy
 import hashlib
 import inspect
@@ -32,11 +32,13 @@ from torch import Tensor, nn
 from ..basics import IGNORE, InputError, Settings, first_line, log, seeded
 from ..losses.fused import upsample
 from ..losses.hyperul import PixelLoss
-from .interface import Heads, SamplerLoss, Segmenter
+from .interface import Heads, Model, SamplerLoss, Segmenter
 
-# %% ../../nbs/6_library/16_foreign.ipynb #f4b5639d
+# %% ../../nbs/6_library/16_foreign.ipynb #dfacd52f
 def copied(network: nn.Module) -> nn.Module:
-    """A deep copy, even of a network that holds on to an activation."""
+    """A deep copy, even of a network that holds on to an activation. A frozen part is shared."""
+    if isinstance(network, Model) and network.frozen:
+        return copy.deepcopy(network, {id(network.backbone()): network.backbone()})
     held = (t for part in network.modules() for t in vars(part).values() if isinstance(t, Tensor))
     return copy.deepcopy(network, {id(t): t.detach().clone() for t in held if not t.is_leaf})
 

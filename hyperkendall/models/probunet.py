@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LATENTS', 'Widths', 'Combiner', 'ProbabilisticUNet', 'Elbo']
 
-# %% ../../nbs/3_kendall/05_probunet.ipynb #71024961
+# %% ../../nbs/3_kendall/05_probunet.ipynb #064a0539
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
@@ -27,7 +27,7 @@ from hyperkendall.basics import (
     validated,
 )
 from ..losses.hyperul import CrossEntropyLoss
-from .interface import Sampler, SamplerLoss
+from .interface import Progress, Sampler, SamplerLoss, risen
 from .latents import GaussianLatent, KendallLatent, Latent
 from .mixtures import GaussianMixture, KendallMixture
 from .segmenters import UNetFeatures
@@ -163,7 +163,7 @@ class ProbabilisticUNet(_Networks):
             counts = target.flatten().bincount(minlength=256)[: self.num_classes] + 1
             self.combiner.last.bias.data.copy_((counts / counts.max()).log())
 
-# %% ../../nbs/3_kendall/05_probunet.ipynb #2dd3cfab
+# %% ../../nbs/3_kendall/05_probunet.ipynb #264aaba4
 class Elbo(SamplerLoss):
     """Reconstruction from a posterior draw, plus `beta` times the KL to the prior."""
 
@@ -178,7 +178,7 @@ class Elbo(SamplerLoss):
         self.summed = CrossEntropyLoss(ignore_index=IGNORE, reduction="sum")
 
     def forward(
-        self, model: ProbabilisticUNet, images: Tensor, target: Tensor, progress: float = 1.0
+        self, model: ProbabilisticUNet, images: Tensor, target: Tensor, progress: Progress = 1.0
     ) -> dict[str, Tensor]:
         q, p = model.posterior(images, target), model.prior(images)
         z = q.rsample()
@@ -187,5 +187,5 @@ class Elbo(SamplerLoss):
             kl = (q.log_prob(z) - p.log_prob(z)).mean()
         else:
             kl = model.prior_net.divergence(q, p, self.kl == "bound").mean()
-        beta = self.beta * (min(1, progress / self.ramp) if self.ramp else 1)
+        beta = self.beta * risen(progress, self.ramp)
         return {"loss": reconstruction + beta * kl, "reconstruction": reconstruction, "kl": kl}

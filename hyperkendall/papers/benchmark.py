@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Work', 'peak_bytes', 'Row', 'measure', 'benchmark', 'benchmark_table']
 
-# %% ../../nbs/6_library/28_benchmark.ipynb #9be63ef7
+# %% ../../nbs/6_library/28_benchmark.ipynb #faa198e8
 import itertools
 import math
 import os
@@ -39,8 +39,9 @@ from hyperkendall.training.devices import (
     pick_device,
     timed,
 )
-from ..training.loop import plan_run
-from ..training.state import State, Stepper
+from ..training.plan import plan_run
+from ..training.state import State
+from ..training.step import make_stepper
 
 # %% ../../nbs/6_library/28_benchmark.ipynb #855c8603
 Work = Callable[[], Any]
@@ -184,12 +185,12 @@ def _delta_rows(device: torch.device) -> Iterator[Row]:
         else:
             yield Row(f"δ, n = {n:,}", "its n² matrix", ours, distances.nbytes, 0)
 
-# %% ../../nbs/6_library/28_benchmark.ipynb #1f2e09aa
+# %% ../../nbs/6_library/28_benchmark.ipynb #b32abe4c
 def _step_rows(run: Experiment, root: str | Path | None, device: torch.device) -> Iterator[Row]:
     data = open_public(root, run.data_name) if root else open_dataset(run.data)
     training = replace(data, splits={"train": data.cases("train")})
     plan = plan_run(training, Path("a run that is never written"), run.settings)
-    step = Stepper(State(plan.run.build(), plan.run.config, device), make_accelerator())
+    step = make_stepper(State(plan.run.build(), plan.run.config, device), make_accelerator())
     loader = batch_loader(plan.batches, range(10**6), device, None, plan.windows[1])
     if data.centred:
         loc = F.normalize(torch.randn(2, 32, 6, device=device), dim=-1).requires_grad_()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SHOWN', 'CREDITS', 'render_page', 'demo']
 
-# %% ../../nbs/1_start/04_demo.ipynb #476b901e
+# %% ../../nbs/1_start/04_demo.ipynb #87427f7e
 import base64
 import io
 import itertools
@@ -20,7 +20,8 @@ from matplotlib.figure import Figure
 from ..basics import InputError, some, write_whole
 from .style import STYLE
 from ..reproduction.gallery import show
-from ..reproduction.reproduce import Study, make_results
+from ..reproduction.reproduce import make_results
+from ..reproduction.running import Study
 from ..reproduction.study import demo_preset, shortened
 
 # %% ../../nbs/1_start/04_demo.ipynb #54d56d92

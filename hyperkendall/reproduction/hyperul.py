@@ -9,7 +9,7 @@ __all__ = ['NETWORK_NAMES', 'PRINTED_DELTA', 'PRINTED_NETWORKS', 'CHOSEN', 'LOSS
            'stage_chart', 'hierarchy_claims', 'curvature_claim', 'uncertainty_claims', 'training_claims',
            'network_claims', 'loss_claims', 'control_claims', 'setting_claims', 'hyperul_claims']
 
-# %% ../../nbs/5_reproduction/05_hyperul.ipynb #e1106d1d
+# %% ../../nbs/5_reproduction/05_hyperul.ipynb #1fac8585
 import itertools
 import math
 from collections import defaultdict
@@ -30,6 +30,7 @@ from ..geometry.poincare import dist0, expmap0
 from ..losses.hyperul import uncertainty_weight
 from ..models.catalogue import BEST_T, MODELS
 from ..models.interface import UNCERTAINTIES
+from .overlap import BOUNDARY_WIDTH
 from hyperkendall.reproduction.results import (
     DATA_NAMES,
     NOT_REPRODUCED,
@@ -53,7 +54,7 @@ from hyperkendall.reproduction.results import (
     setting_text,
     signed,
 )
-from .scores import BOUNDARY_WIDTH, UNCERTAIN_RATIO
+from .scores import UNCERTAIN_RATIO
 from .study import NETWORKS
 
 # %% ../../nbs/5_reproduction/05_hyperul.ipynb #cd1f7828

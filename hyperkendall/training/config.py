@@ -33,7 +33,7 @@ from hyperkendall.models.catalogue import (
 from ..models.foreign import describe
 from ..models.interface import SamplerLoss
 
-# %% ../../nbs/6_library/18_config.ipynb #d7740ed8
+# %% ../../nbs/6_library/18_config.ipynb #f02eb2f0
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -71,6 +71,7 @@ class Config:
     weight_decay: NonNegativeFloat = 0.01
     clip: NonNegativeFloat = 0.0  # the longest gradient allowed, or 0 for any
     average: Share = 0.0  # the decay of a moving average of the weights, or 0 for none
+    settle: NonNegativeInt = 0  # batches on which the last weights' batch norms are measured anew
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     compile: bool = False  # run the network through torch.compile, which needs a C++ compiler
 
@@ -89,14 +90,14 @@ def learning_rate(config: Config, step: int) -> float:
     falling = (1 - step / config.steps) ** config.power
     return config.learning_rate * rising * (config.final_rate + (1 - config.final_rate) * falling)
 
-# %% ../../nbs/6_library/18_config.ipynb #3b7ceae4
+# %% ../../nbs/6_library/18_config.ipynb #77c3a0da
 _DEFAULT_MODELS = {"default": ("resnet18", "energy-unet"), "paper": ("segformer", "kendall")}
 
 
-def _for_data(data: Dataset, slicing: Slicing | None) -> Settings:
+def _for_data(data: Dataset) -> Settings:
     sided = any(re.search("(?<![a-z])(left|right)|Left|Right|LEFT|RIGHT", n) for n in data.classes)
     turned = {"centred": True, "rotate": True, "scales": (0.87, 1.15)} if data.centred else {}
-    return {"flip": not (sided or slicing and slicing.axis == 2)} | turned
+    return {"flip": not sided} | turned
 
 
 def as_plain(value: Any) -> Any:
@@ -129,13 +130,13 @@ def check_settings(settings: Mapping[str, Any]) -> Settings:
         complete_options(chosen["model"], config.model_options)
     return chosen | {key: getattr(config, key) for key in given}
 
-# %% ../../nbs/6_library/18_config.ipynb #097f66bb
+# %% ../../nbs/6_library/18_config.ipynb #9f7e895f
 def _layered(
     given: Settings, data: Dataset, found: Survey, paper: bool, slicing: Slicing | None
 ) -> Settings:
     facts = Facts(found.typical_size, len(data.cases("train")), data.centred, given, bool(slicing))
     model = model_entry(given["model"])
-    layers = [_for_data(data, slicing), model.recipe(facts, False), dict(model.defaults)]
+    layers = [_for_data(data), model.recipe(facts, False), dict(model.defaults)]
     if not given.get("pretrained", True):
         layers[-1].pop("encoder_rate", None)
     if given.get("loss") == "energy":

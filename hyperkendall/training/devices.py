@@ -101,13 +101,13 @@ def pick_precision(name: str, device: torch.device) -> torch.dtype:
     native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
     return torch.bfloat16 if native else torch.float32
 
-# %% ../../nbs/6_library/19_devices.ipynb #71a0b60e
+# %% ../../nbs/6_library/19_devices.ipynb #9a06175d
 @contextmanager
-def tuned_for_training() -> Iterator[None]:
+def tuned_for_training(search: bool = True) -> Iterator[None]:
     """Turn on cuDNN's search and TF32 for a while. Neither affects a CPU."""
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
     searching, unchosen = cudnn.benchmark, matmul.fp32_precision == "none"
-    cudnn.benchmark = True
+    cudnn.benchmark = searching or search
     if unchosen:  # by the older switch, since torch.compile's own look-up raises after the newer
         matmul.allow_tf32 = True
     try:

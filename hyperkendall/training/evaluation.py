@@ -242,10 +242,10 @@ def _warnings(run: Run, dataset: Dataset, chosen: HeldOut, scores: dict[str, Any
         warnings.append(f"This run didn't record its labels. We read {read_as}.")
     return warnings + _one_class(scores, run.data.classes)
 
-# %% ../../nbs/6_library/24_evaluation.ipynb #2ee59d19
+# %% ../../nbs/6_library/24_evaluation.ipynb #f163df3f
 def _with_intervals(scores: dict[str, Any], more: dict[str, Any], groups: int) -> dict[str, Any]:
     errors, scores = scores.pop("errors") | more.pop("errors"), scores | more
-    reach = stdtrit(groups - 1, 0.975)
+    reach = float(stdtrit(groups - 1, 0.975))
     intervals = {n: [scores[n] - reach * e, scores[n] + reach * e] for n, e in errors.items()}
     return scores | {"errors": errors, "intervals": intervals}
 

@@ -26,7 +26,7 @@ from ..data.scans import Grid, check_aligned, is_scan, read_scan
 from ..data.slices import Slicing
 from ..models.interface import Model, Standardise
 
-# %% ../../nbs/6_library/20a_inputs.ipynb #2332c271
+# %% ../../nbs/6_library/20a_inputs.ipynb #8d4a65e5
 @dataclass(frozen=True)
 class DataRecord:
     """What a run remembers of its training data. For scans, `channels` and `size` are a slice's."""
@@ -50,7 +50,7 @@ class DataRecord:
 
     @property
     def foreground(self) -> list[int]:
-        streets = self.layout in ("camvid", "cityscapes", "uavid", "synthetic-streets")
+        streets = self.layout in ("camvid", "cityscapes", "uavid", "dubai", "synthetic-streets")
         numbered_from_one = re.fullmatch(r"class [1-9]\d*", self.classes[0])
         return list(range(0 if streets or numbered_from_one else 1, len(self.classes)))
 

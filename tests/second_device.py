@@ -56,6 +56,8 @@ class Operations(TorchDispatchMode):
         masked = kind in INDEXING and any(x.dtype == torch.bool for x in tensors[1:])
         if here and (kind in READING or masked):
             wait()
+        if here and kind is aten.avg_pool2d_backward and any(args[4]):
+            raise RuntimeError("With channels last, this gradient is wrong (pytorch#188344).")
         result = function(*args, **kwargs or {})
         if function._schema.is_mutable or function.is_view:
             return result

@@ -12,6 +12,8 @@ from torch.testing import assert_close
 from hyperkendall.data.synthetic import synthetic_lesions, synthetic_streets
 from hyperkendall.geometry.hyperbolicity import gromov_delta
 from hyperkendall.geometry.vmf import VonMisesFisher
+from hyperkendall.models.interface import laid_out
+from hyperkendall.models.realtime import padded_pool
 from hyperkendall.models.segmenters import halve
 from hyperkendall.training.devices import batch_loader, make_accelerator
 from hyperkendall.training.evaluation import evaluate
@@ -32,12 +34,12 @@ def test_the_kernel_indexes_a_tall_volume():
     compare_on_a_tall_volume("cuda")
 
 
-def test_padded_pooling_has_the_cpu_s_gradient():
+@pytest.mark.parametrize("pool", [halve, padded_pool()], ids=["halve", "padded"])
+def test_padded_pooling_has_the_cpu_s_gradient(pool):
     """Some builds of torch get it wrong with channels last (pytorch#188344)."""
     maps = torch.randn(2, 8, 9, 11, requires_grad=True)
-    assert_close(
-        *(torch.autograd.grad(halve(maps.to(d)).square().sum(), maps) for d in ["cuda", "cpu"])
-    )
+    pooled = [pool(laid_out(maps.to(device))) for device in ["cuda", "cpu"]]
+    assert_close(*(torch.autograd.grad(each.square().sum(), maps) for each in pooled))
 
 
 def test_geometry_agrees_with_the_cpu():

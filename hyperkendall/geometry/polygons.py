@@ -31,11 +31,11 @@ def rasterise(landmarks: Tensor, size: Sequence[int]) -> Tensor:
     changes = x.new_zeros(*span.shape[:-1], width + 2).scatter_add(-1, column, span - later)
     return changes.scatter_add(-1, column + 1, later).cumsum(-1)[..., :width].abs().clamp_max(1)
 
-# %% ../../nbs/4_beyond/06_rasteriser.ipynb #16ac9d5d
+# %% ../../nbs/4_beyond/06_rasteriser.ipynb #5174617a
 def densest_point(maps: Tensor) -> Tensor:
     """An (x, y) (N, 2) in the thick of each map (N, 1, H, W), whose values are from 0 to 1."""
     for _ in range(2):
-        maps = F.avg_pool2d(maps, 5, 1, 2)
+        maps = F.avg_pool2d(F.pad(maps, (2, 2, 2, 2)), 5, 1)
     weights = (maps[:, 0] / maps.amax((2, 3), keepdim=True)[:, 0].clamp_min(1e-30)) ** 6 + 1e-12
     profiles = weights.sum(1), weights.sum(2)
     return torch.stack(

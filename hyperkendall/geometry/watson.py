@@ -94,12 +94,12 @@ class ShapeDistribution(Distribution):
         )
         return cls(loc.to(torch.as_tensor(points)), math.exp(best.x))
 
-# %% ../../nbs/4_beyond/02_watson.ipynb #5eb90ffc
+# %% ../../nbs/4_beyond/02_watson.ipynb #4dbbbf0e
 def log_normaliser(a: int, kappa: Tensor) -> Tensor:
     """L_a(κ), for a float64 κ."""
     small, large = kappa.where(kappa <= a, a), kappa.where(kappa > a, a)
-    divisors = a + torch.arange(1, 20 + 10 * math.sqrt(a), device=kappa.device).double()
-    series = (small[..., None] / divisors).cumprod(-1).sum(-1).log1p() - small
+    n = torch.arange(1, 20 + 10 * math.sqrt(a), device=kappa.device).double()
+    series = ((small[..., None] / a) ** n * (a / (a + n)).cumprod(0)).sum(-1).log1p() - small
     share = torch.special.gammainc(torch.full_like(kappa, a), large)
     return torch.where(kappa <= a, series, math.lgamma(a + 1) + share.log() - a * large.log())
 

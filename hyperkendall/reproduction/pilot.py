@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['ALIKE', 'RECIPES', 'pilot_experiments', 'pilot_branches']
 
-# %% ../../nbs/5_reproduction/02_plan.ipynb #4d141fa1
+# %% ../../nbs/5_reproduction/02_plan.ipynb #5fbf4897
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from ..basics import Settings
 from .study import PRESETS, Experiment
 
-# %% ../../nbs/5_reproduction/02_plan.ipynb #2d683523
+# %% ../../nbs/5_reproduction/02_plan.ipynb #9199baa1
 ALIKE: list[Settings] = [
     {"loss": "ce"},
     {"loss": "ce", "loss_options": {"path": "plain"}},
@@ -28,11 +29,11 @@ RECIPES: dict[str, Settings] = {
 
 def _designs() -> Iterator[tuple[str, str, Settings]]:
     preset = PRESETS["gpu"]
-    for data, model in preset.rungs:
+    for data, model in product(["camvid", "dubai"], ["frozen-resnet18", "frozen-dinov2"]):
         yield data, model, preset.frozen | {"model": model}
     yield "camvid", "resnet18", preset.losses
     for name, changes in RECIPES.items():
-        yield "camvid", name, preset.networks | {"model": "stdc", "steps": 600} | changes
+        yield "camvid", name, preset.networks | {"model": "stdc", "steps": 500} | changes
 
 
 def pilot_experiments() -> list[Experiment]:
@@ -56,7 +57,7 @@ def pilot_branches(out: str | Path) -> list[Experiment]:
     return [
         Experiment(
             "camvid",
-            {**start.settings, **loss, "steps": 200, "learning_rate": 1e-3}
+            {**start.settings, **loss, "steps": 150, "learning_rate": 1e-3}
             | {"pretrained": Path(out, "runs/pilot", start.name).as_posix()},
             "pilot",
             f"branched-{index}",

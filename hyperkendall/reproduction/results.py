@@ -216,7 +216,7 @@ def pack(folder: Path) -> None:
     for file in files:
         file.unlink()
 
-# %% ../../nbs/5_reproduction/06_results.ipynb #11c075e6
+# %% ../../nbs/5_reproduction/06_results.ipynb #b89ea63d
 def _flat(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     row: dict[str, Any] = {}
     for key, value in node.items():
@@ -245,6 +245,7 @@ def _settings(record: Mapping[str, Any]) -> Settings:
 
 
 def _records(folder: Path) -> Iterator[dict[str, Any]]:
+    yield from read_packed(folder).values()
     for path in sorted(folder.glob("[!.]*.json")):
         if "settings" in (record := read_result(path)):
             yield record

@@ -10,7 +10,7 @@ __all__ = []
 from importlib import import_module
 from typing import Any
 
-# %% ../nbs/index.ipynb #640c1319
+# %% ../nbs/index.ipynb #b11cc6cc
 _NAMES = {
     "losses.hyperul": ["HyperULLoss", "hyperbolic_uncertainty"],
     "models.probunet": ["Elbo", "ProbabilisticUNet"],
@@ -34,6 +34,7 @@ _NAMES = {
     "reproduction.study": ["Experiment"],
     "reproduction.results": ["Results"],
     "reproduction.reproduce": ["reproduce"],
+    "reproduction.compare": ["compare"],
     "reproduction.running": ["run_experiments"],
     "reproduction.gallery": ["figures", "show"],
     "papers.demo": ["demo"],

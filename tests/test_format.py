@@ -18,6 +18,7 @@ import torch
 from conftest import save
 from safetensors.torch import save_file
 
+import hyperkendall as hk
 from hyperkendall.data.synthetic import synthetic_lesions
 from hyperkendall.training.evaluation import evaluate
 from hyperkendall.training.loop import train
@@ -118,8 +119,28 @@ def test_each_model_gives_its_old_outputs_and_finds_its_moments(tmp_path, name):
     )
 
 
+def test_stored_results_open_whole_and_still_draw(tmp_path):
+    results = hk.Results(STORED, "cpu")
+    files = sorted(results.path("").glob("lidc-latents-kendall-other-beta-seed?.json"))
+    arm = results.family("lidc", "latents").one(model="kendall", beta=1)
+    assert list(arm["test.ged"]) == [json.loads(path.read_bytes())["test"]["ged"] for path in files]
+    assert arm.usual.items() >= {"kl": "exact", "k": 4, "ramp": 0}.items() and len(files) == 2
+    assert results.where(loss="hyperul-later").distinct("t") == [2.718]
+    steep = results.where(loss="hyperul", t=1.02)
+    assert steep.usual.items() >= {"h_r": 1, "normalise": False}.items()
+
+    shutil.copytree(STORED / "results", tmp_path / "results")
+    tables = [f"hyperul-table-{n}" for n in range(1, 7)] + [
+        f"kendall-table-{n}" for n in range(1, 5)
+    ]
+    others = ["hyperul-verdicts", "hyperul-pixels", "hyperul-gains", "hyperul-sweeps"]
+    others += ["hyperul-stages", "kendall-verdicts", "kendall-scores"]
+    assert len(hk.figures(tmp_path, tables + others)) == 17
+    assert f"{arm['test.ged'].mean():.3f}" in (tmp_path / "kendall-table-3.md").read_text("utf-8")
+
+
 def test_a_stored_config_still_trains(tmp_path):
-    results = Path(__file__).parents[1] / "figures/results/cpu"
+    results = STORED / "results/cpu"
     config = json.loads((results / "lidc-latents-gaussian-seed0.json").read_bytes())["config"]
     assert "group_order" in config["model_options"]
     run = train(synthetic_lesions((4,)), tmp_path, **config | {"steps": 1})

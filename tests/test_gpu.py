@@ -64,9 +64,11 @@ def test_batches_made_on_the_device_are_those_of_the_host(tmp_path):
     assert (target.cpu() != plan.batches[0][1]).float().mean() < 1e-3
 
 
-def stepped(kind, plan, steps, workers=None):
-    accelerator = make_accelerator()
-    step = kind(state := State(plan.run.build(), plan.run.config, accelerator.device), accelerator)
+def stepped(kind, plan, steps, workers=None, nudge=1.0):
+    accelerator, model = make_accelerator(), plan.run.build()
+    for weights in model.parameters():
+        weights.data *= nudge
+    step = kind(state := State(model, plan.run.config, accelerator.device), accelerator)
     loader = batch_loader(plan.batches, range(steps), accelerator.device, workers, plan.found)
     losses = [step(*next(loader))["loss"]]
     torch.cuda.set_sync_debug_mode("error")
@@ -88,15 +90,17 @@ def test_a_recorded_step_is_the_ordinary_one_and_neither_waits(tmp_path, setting
     plan = plan_run(
         synthetic_lesions((16,)), tmp_path, gentle | settings | {"precision": "float32"}
     )
-    (losses, ours), (expected, theirs) = (
-        stepped(kind, plan, 6) for kind in (GraphStepper, Stepper)
+    (losses, ours), (expected, theirs), (_, again) = (
+        stepped(kind, plan, 6, nudge=nudge)
+        for kind, nudge in [(GraphStepper, 1), (Stepper, 1), (Stepper, 1 + 1e-6)]
     )
     assert_close(losses, expected, rtol=0.02, atol=0)
-    start, first, second = (
+    start, first, second, third = (
         torch.cat([p.detach().cpu().flatten() for p in model.parameters()])
-        for model in (plan.run.build(), ours.averaged, theirs.averaged)
+        for model in (plan.run.build(), ours.averaged, theirs.averaged, again.averaged)
     )
-    assert (first - second).norm() < 0.3 * (second - start).norm()
+    by_luck = (third - second).norm()  # a deep network amplifies rounding
+    assert (first - second).norm() < max(0.3 * (second - start).norm(), 1.3 * by_luck)
 
 
 @pytest.mark.parametrize("options", [{}, {"precision": "float16"}, {"compile": True}], ids=str)

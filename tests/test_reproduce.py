@@ -19,11 +19,11 @@ from PIL import Image
 from hyperkendall.basics import InputError
 from hyperkendall.data.cases import Survey
 from hyperkendall.data.synthetic import synthetic_lesions, synthetic_streets
-from hyperkendall.reproduction import reproduce as jobs
 from hyperkendall.reproduction import study
 from hyperkendall.reproduction.gallery import EXHIBITS, show
 from hyperkendall.reproduction.reproduce import reproduce
 from hyperkendall.reproduction.study import PRESETS, SWEEPS, experiments
+from hyperkendall.training import cohorts
 from hyperkendall.training.loop import train
 from hyperkendall.training.runs import open_run
 
@@ -153,7 +153,7 @@ def test_changing_the_list_of_experiments_changes_no_table(monkeypatch):
     committed, usual = Path(__file__).parents[1] / "figures", study.lesion_variants
     added = {"k-5": {"model": "kendall", "model_options": {"k": 5}}}
     monkeypatch.setattr(study, "lesion_variants", lambda beta: usual(beta) | added)
-    monkeypatch.setitem(PRESETS, "cpu", replace(PRESETS["cpu"], beta=1))
+    monkeypatch.setitem(PRESETS, "gpu", replace(PRESETS["gpu"], beta=1))
     monkeypatch.setitem(SWEEPS, "t", (1.02, 1.2, 1.869, 2.294, 2.718))
     for name in ["kendall-table-3", "kendall-verdicts", "hyperul-table-3"]:
         assert show(name, committed).markdown() == (committed / f"{name}.md").read_text("utf-8")
@@ -161,7 +161,7 @@ def test_changing_the_list_of_experiments_changes_no_table(monkeypatch):
 
 def test_a_new_result_gets_a_row_under_its_own_settings(tmp_path):
     folder = shutil.copytree(
-        Path(__file__).parents[1] / "figures/results/cpu", tmp_path / "results/cpu"
+        Path(__file__).parents[1] / "figures/results/gpu", tmp_path / "results/gpu"
     )
     for seed in range(2):
         record = json.loads((folder / f"lidc-latents-k-8-seed{seed}.json").read_bytes())
@@ -169,15 +169,26 @@ def test_a_new_result_gets_a_row_under_its_own_settings(tmp_path):
         (folder / f"lidc-latents-anything-seed{seed}.json").write_text(json.dumps(record))
     table = show("kendall-table-3", tmp_path)
     assert [row["Change"] for row in table.rows[4:7]] == ["k = 3", "k = 5", "k = 8"]
-    assert table.rows[5]["GED ↓"] == "0.200 ± 0.141" and "2 to 3 seeds" in table.notes[0]
+    assert table.rows[5]["GED ↓"] == "0.200 ± 0.141" and "2 to 8 seeds" in table.notes[0]
 
 
 def test_six_runs_train_six_times_and_read_the_data_once(tmp_path, monkeypatch):
-    trained, looks, add = [], Counter(), Survey.add
-    monkeypatch.setattr(jobs, "train", lambda *a, **k: trained.append(train(*a, **k)))
+    trained, looks, add, fit = [], Counter(), Survey.add, cohorts.fit
+    monkeypatch.setattr(cohorts, "fit", lambda runs, *a: trained.extend(runs) or fit(runs, *a))
     monkeypatch.setattr(Survey, "add", lambda s, c, *a: looks.update([c.name]) or add(s, c, *a))
     reproduce(tmp_path, preset="synthetic", only=["kendall-figure-2"], device="cpu", steps=2)
     assert len(trained) == 6 and set(looks.values()) == {
         2
     }  # in its split's survey, and the whole's
     assert not list(tmp_path.rglob("checkpoint.*"))
+
+
+def test_compare_on_the_command_line_resumes_with_another_candidate(tmp_path):
+    (tmp_path / "small.toml").write_text("window = [32, 32]\nbatch_size = 2\nvalidations = 0")
+    command = ["compare", "synthetic-lesions", "--out", "out", "--config", "small.toml"]
+    command += ["--steps", "2", "--seeds", "1", "--folds", "2", "--jobs", "1", "--model", "unet"]
+    first = hyperkendall(*command, "--loss", "ce", "--loss", "ce-focal", cwd=tmp_path)
+    assert "unet with ce-focal" in first.stdout and "in GED" in first.stdout
+    assert "to go" in first.stderr and (tmp_path / "out/comparison.png").is_file()
+    second = hyperkendall(*command, "--loss", "ce", "--loss", "hyperul", cwd=tmp_path)
+    assert "2 of 2 runs" in second.stderr and "focal" not in second.stdout

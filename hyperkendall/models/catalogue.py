@@ -40,7 +40,7 @@ from .realtime import STDC, BiSeNetV2
 from .sampler import EnergyUNet, GatedUNet
 from .segmenters import FrozenNet, PyramidNet, SegFormer, UNet
 
-# %% ../../nbs/6_library/19_catalogue.ipynb #6e547c50
+# %% ../../nbs/6_library/19_catalogue.ipynb #487280e1
 @dataclass(frozen=True)
 class Facts:
     """What a recipe may depend on: the training images, and what the user has set."""
@@ -70,7 +70,8 @@ def segmenter_recipe(facts: Facts, paper: bool) -> Settings:
         deep = {"model_options": {"widths": widths}} if facts.given["model"] == "unet" else {}
         return _SCANS | {"window": window} | deep
     if not paper:
-        return {"loss": "hyperul", "window": facts.window(256)}
+        tuned = {*facts.given.get("loss_options", ())} & {"variant", "t", "h_r", "o_r", "normalise"}
+        return {"loss": "hyperul" if tuned else "ce-jaccard", "window": facts.window(256)}
     schedule = {"steps": 80_000, "warmup": 1000 / 80_000, "learning_rate": 1.5e-3}
     return (
         _BOTH_PAPERS | schedule | {"window": (512, 1024), "scales": (0.5, 2.0), "encoder_rate": 1.0}

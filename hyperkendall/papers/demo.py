@@ -24,7 +24,7 @@ from ..reproduction.reproduce import make_results
 from ..reproduction.running import Study
 from ..reproduction.study import demo_preset, shortened
 
-# %% ../../nbs/1_start/04_demo.ipynb #54d56d92
+# %% ../../nbs/1_start/04_demo.ipynb #15e4e3e3
 SHOWN = {
     "HyperUL beside cross-entropy (CE), on SegFormer-B0": {
         "hyperul-table-2": "mIoU is the mean over classes of the overlap with the labels. "
@@ -37,7 +37,7 @@ SHOWN = {
     },
     "The Kendall latent beside the Gaussian, in a Probabilistic U-Net": {
         "kendall-table-1": "A model that uses the image should beat the blind sampler.",
-        "kendall-scores": "The same scores, and how they fell during training.",
+        "kendall-scores": "The same scores as a chart.",
         "kendall-table-2": "Are the samples as coherent as the raters' masks?",
         "kendall-figure-4": (
             "Three evenly spaced test images: the raters' masks, then each model's samples."

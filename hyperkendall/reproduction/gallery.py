@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['Need', 'EXHIBITS', 'Exhibit', 'chosen', 'show', 'draw', 'figures']
 
-# %% ../../nbs/5_reproduction/14_gallery.ipynb #50c4c72f
+# %% ../../nbs/5_reproduction/14_gallery.ipynb #c2daa352
 import io
-import itertools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,22 +18,11 @@ from matplotlib.figure import Figure
 
 from ..basics import InputError, check_choice, log, write_whole
 from ..papers.style import STYLE
-from hyperkendall.reproduction.hyperul import (
-    compared_losses,
-    delta_table,
-    gain_chart,
-    hyperul_claims,
-    loss_table,
-    network_pairs,
-    network_table,
-    pixel_table,
-    stage_chart,
-    sweep_chart,
-    sweep_table,
-)
+from .claims import hyperul_claims
+from .effects import Claim
+from .hyperul import delta_table, network_table, pixel_table, stage_chart
 from hyperkendall.reproduction.kendall import (
     ablation_table,
-    by_beta,
     code_table,
     coherence_table,
     kendall_claims,
@@ -51,9 +39,18 @@ from hyperkendall.reproduction.pictures import (
     sample_figure,
     weight_figure,
 )
-from .results import Claim, Lacking, Results, Table, seed_count
+from .results import Lacking, Results, Table
+from hyperkendall.reproduction.rungs import (
+    control_table,
+    gain_chart,
+    loss_table,
+    mechanism_table,
+    sweep_chart,
+    sweep_table,
+)
 from hyperkendall.reproduction.study import (
     COMPARED_LOSSES,
+    EXPLAINING_LOSSES,
     LATENT_MODELS,
     PRESETS,
     SWEEPS,
@@ -62,16 +59,18 @@ from hyperkendall.reproduction.study import (
     swept,
 )
 
-# %% ../../nbs/5_reproduction/14_gallery.ipynb #f8751564
+# %% ../../nbs/5_reproduction/14_gallery.ipynb #728594b4
 Need = Callable[[Preset], list[str]]
 
 
 def _runs(family: str, variants: Collection[str] = ()) -> Need:
-    return lambda preset: [
-        f"{e.name}.json"
-        for e in experiments(preset)
-        if e.family == family and (not variants or e.variant in variants)
-    ]
+    def need(preset: Preset) -> list[str]:
+        runs = (run for run in experiments(preset) if run.family == family)
+        named = ((run, run.variant.partition("-")[2] if shared else run.variant) for run in runs)
+        return [f"{run.name}.json" for run, name in named if not variants or name in variants]
+
+    shared = family in ("frozen", "networks")  # whose variants begin with the model's name
+    return need
 
 
 def _for_streets(suffix: str) -> Need:
@@ -94,47 +93,34 @@ class Exhibit:
         needs = [*self.needs, *(EXHIBITS[part].files for part in self.sums_up)]
         return list(dict.fromkeys(file for need in needs for file in need(preset)))
 
-# %% ../../nbs/5_reproduction/14_gallery.ipynb #019d0541
-def _verdicts(title: str, claims: list[Claim], origins: Iterable[str], seeds: str) -> Table:
-    origins = sorted(set(origins))
+# %% ../../nbs/5_reproduction/14_gallery.ipynb #7d54e718
+def _verdicts(title: str, claims: list[Claim], sources: Sequence[Results]) -> Table:
+    presets = list(dict.fromkeys(source.name for source in sources))
     rows = [
-        {"Claim": c.text, "Verdict": c.verdict, "Evidence": c.evidence}
-        | ({"Preset": c.preset or "any"} if len(origins) > 1 else {})
+        {"Claim": c.text, "In the paper": c.place or "our question", "Runs": c.rung or "–"}
+        | {"Verdict": c.verdict, "Evidence": c.evidence}
+        | ({"Preset": c.preset or "any"} if presets[1:] else {})
         for c in claims
     ]
     note = (
-        f"{'. '.join(origins)}. "
-        f"Brackets are 95% intervals, from {seeds} unless the row says otherwise. "
-        "They aren't corrected for the number of claims, so a narrow pass may be chance. "
-        "★ marks a question of ours that the paper's argument raises."
+        f"Preset {' and '.join(presets)}. Brackets are intervals over paired seeds, widened so "
+        f"that all {sum(len(claim.gains) for claim in claims)} hold together with 95% confidence."
     )
     return Table(title, rows, [note])
 
 
 def _hyperul_verdicts(*sources: Results) -> Table:
-    delta, networks, *losses = sources if len(sources) > 1 else sources * 6
-    origins = [
-        delta.origin(delta.data_with(file="delta.json")),
-        networks.origin(networks.data_with("networks")),
-    ]
-    origins += [each.origin(each.data_with("losses")[:1]) for each in losses]
-    arms = [
-        *itertools.chain(*network_pairs(networks).values()),
-        *compared_losses(losses[-1]).values(),
-    ]
-    return _verdicts("HyperUL's claims", hyperul_claims(*sources), origins, seed_count(*arms))
+    return _verdicts("HyperUL's claims", hyperul_claims(*sources), sources)
 
 
 def _kendall_verdicts(results: Results) -> Table:
-    origin = results.origin(results.data_with("latents")[:1])
-    seeds = seed_count(
-        *by_beta(results, "kendall").values(), *by_beta(results, "gaussian").values()
-    )
-    return _verdicts("The Kendall paper's claims", kendall_claims(results), [origin], seeds)
+    return _verdicts("The Kendall paper's claims", kendall_claims(results), [results])
 
-# %% ../../nbs/5_reproduction/14_gallery.ipynb #a37cec30
-_NETWORKS, _LOSSES, _LATENTS = _runs("networks"), _runs("losses"), _runs("latents")
-_COMPARED, _BLIND = _runs("losses", COMPARED_LOSSES), _for_lesions("blind.json")
+# %% ../../nbs/5_reproduction/14_gallery.ipynb #355e5541
+_NETWORKS, _LATENTS = _runs("networks", ["baseline", "hyperul"]), _runs("latents")
+_COMPARED = [_runs(family, COMPARED_LOSSES | EXPLAINING_LOSSES) for family in ("frozen", "losses")]
+_SWEPT = {o: [_runs(family, ["ce", *swept(o)]) for family in ("frozen", "losses")] for o in SWEEPS}
+_BLIND = _for_lesions("blind.json")
 _SCENES, _SAMPLES = [_for_streets("panels.npz")], [_for_lesions("panels.npz")]
 _DELTA = [_for_streets("delta.json")]
 _MODELS = [_runs("latents", ["unet", *LATENT_MODELS]), _BLIND]
@@ -150,13 +136,10 @@ EXHIBITS = {
     "hyperul-table-1": Exhibit(delta_table, _DELTA),
     "hyperul-table-2": Exhibit(network_table, [_NETWORKS]),
     **{
-        f"hyperul-table-{number}": Exhibit(
-            partial(sweep_table, option=option),
-            [_COMPARED, _runs("losses", swept(option))],
-        )
+        f"hyperul-table-{number}": Exhibit(partial(sweep_table, option=option), _SWEPT[option])
         for number, option in enumerate(SWEEPS, 3)
     },
-    "hyperul-table-6": Exhibit(loss_table, [_COMPARED]),
+    "hyperul-table-6": Exhibit(loss_table, _COMPARED),
     "hyperul-figure-1": Exhibit(ball_figure, _SCENES),
     "hyperul-figure-2": Exhibit(lambda _: hyperboloid_figure()),
     "hyperul-figure-3": Exhibit(lambda _: weight_figure()),
@@ -170,7 +153,9 @@ EXHIBITS = {
     },
     "hyperul-pixels": Exhibit(pixel_table, [_NETWORKS]),
     "hyperul-gains": Exhibit(gain_chart, sums_up=["hyperul-table-2", "hyperul-table-6"]),
-    "hyperul-sweeps": Exhibit(sweep_chart, [_LOSSES]),
+    "hyperul-controls": Exhibit(control_table, [*_COMPARED, _runs("networks")]),
+    "hyperul-mechanism": Exhibit(mechanism_table, _COMPARED[:1]),
+    "hyperul-sweeps": Exhibit(sweep_chart, [need for each in _SWEPT.values() for need in each]),
     "hyperul-stages": Exhibit(stage_chart, [_NETWORKS]),
     "hyperul-verdicts": Exhibit(
         _hyperul_verdicts, sums_up=[f"hyperul-table-{number}" for number in range(1, 7)]
@@ -199,7 +184,7 @@ def chosen(only: Sequence[str] = ()) -> list[str]:
         check_choice("figure or table", name, [*EXHIBITS, "hyperul", "kendall"])
     return [name for name in EXHIBITS if not only or name in only or name.split("-")[0] in only]
 
-# %% ../../nbs/5_reproduction/14_gallery.ipynb #d7690828
+# %% ../../nbs/5_reproduction/14_gallery.ipynb #9f82d3a0
 def _studies(folder: str | Path) -> list[Results]:
     found = sorted(path.name for path in Path(folder, "results").glob("[!.]*") if path.is_dir())
     names = [name for name in PRESETS if name in found] + [
@@ -222,7 +207,7 @@ def _best(name: str, studies: Sequence[Results]) -> tuple[Figure | Table, list[R
 
     def missing(results: Results) -> int:
         planned = exhibit.files(PRESETS.get(results.name, PRESETS["cpu"]))
-        return sum(not results.path(file).is_file() for file in planned)
+        return sum(not results.has(file) for file in planned)
 
     for first in studies[:1] if exhibit.sums_up else sorted(studies, key=missing):
         with suppress(Lacking):

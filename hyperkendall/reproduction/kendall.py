@@ -7,7 +7,7 @@ __all__ = ['MODEL_NAMES', 'COMPARISONS', 'latent_runs', 'model_arm', 'model_arms
            'ablations', 'ablation_table', 'code_table', 'lesion_chart', 'divergence_claims', 'sample_claims',
            'code_claims', 'kendall_claims']
 
-# %% ../../nbs/5_reproduction/12_kendall.ipynb #42d63487
+# %% ../../nbs/5_reproduction/12_kendall.ipynb #db9f7ef9
 import itertools
 import math
 from contextlib import suppress
@@ -21,20 +21,16 @@ from matplotlib.figure import Figure
 from torch.distributions import kl_divergence
 
 from ..geometry.vmf import VonMisesFisher, kl_printed_bound
+from .effects import FALSE, SUPPORTED, Claim, Effect, decide
 from hyperkendall.reproduction.results import (
-    NOT_REPRODUCED,
-    REPRODUCED,
-    Claim,
     Lacking,
     Results,
     Selection,
     Table,
     captioned_chart,
     dots,
-    draw_curves,
     gap,
     interval,
-    judge,
     mean_text,
     paired,
     seed_count,
@@ -104,7 +100,7 @@ def _notes(results: Results, more: str) -> list[str]:
         f"{patients:.0f} test patients. The paper prints no scores.",
     ]
 
-# %% ../../nbs/5_reproduction/12_kendall.ipynb #672f3ac9
+# %% ../../nbs/5_reproduction/12_kendall.ipynb #2db72ea7
 def model_table(results: Results) -> Table:
     rows, gaussian = [], model_arm(results, "gaussian")
     for label, arm in model_arms(results).items():
@@ -117,15 +113,13 @@ def model_table(results: Results) -> Table:
             row["GED minus the Gaussian's"] = interval(gap("test.ged", arm, gaussian)).text(3)
         if not math.isnan(weights := arm["cost.parameters"].min()):
             row["Weights"] = f"{weights / 1000:,.0f}k"
-            row["ms a step"] = f"{1000 * arm['cost.step_seconds'].min():.0f}"
-            row["ms to sample"] = f"{1000 * arm['cost.sample_seconds'].min():.1f}"
         rows.append(row)
     error = gaussian["test.errors.ged"].mean()
     more = (
         "GED is the generalised energy distance to the raters' masks, "
         "and HM-IoU the overlap when best matched. "
         "The blind sampler answers with masks of random training images. Differences are paired "
-        "by seed, with their 95% interval. Times are the fastest measured. "
+        "by seed, with their 95% interval. "
         "Other test patients would move all rows together: "
         f"the standard error of one GED over patients is about {error:.3f}."
     )
@@ -232,20 +226,19 @@ def code_table(results: Results) -> Table:
     )
     return Table("Kendall Table 4. What the code does", rows, _notes(results, more))
 
-# %% ../../nbs/5_reproduction/12_kendall.ipynb #0fa7773b
+# %% ../../nbs/5_reproduction/12_kendall.ipynb #06dcd98b
 def lesion_chart(results: Results) -> Figure:
-    arms, kendall = model_arms(results), model_arm(results, "kendall")
-    figure, (ged, hm_iou, curves) = plt.subplots(1, 3, figsize=(10, 3.3), width_ratios=[1, 1, 1.3])
-    dots(ged, {k: arm["test.ged"] for k, arm in arms.items()}, "test GED (lower is better)")
-    dots(
-        hm_iou, {k: arm["test.hm_iou"] for k, arm in arms.items()}, "test HM-IoU (higher is better)"
-    )
-    hm_iou.set_yticklabels([])
-    samplers = {label: arm for label, arm in arms.items() if "beta" in arm.usual}
-    draw_curves(curves, samplers, "val_ged", "validation GED\n(mean and range)")
-    return captioned_chart(figure, ged, results.source(kendall))
+    arms = {label: arm for label, arm in model_arms(results).items() if "beta" in arm.usual}
+    scores = {"ged": "GED (lower is better)", "hm_iou": "HM-IoU (higher is better)"}
+    scores["pieces_samples"] = "pieces in a sample"
+    figure, axes = plt.subplots(1, 3, figsize=(9, 3), sharey=True)
+    for ax, (key, title) in zip(axes, scores.items(), strict=True):
+        dots(ax, {label: arm[f"test.{key}"] for label, arm in arms.items()}, title)
+    raters = arms["Kendall"]["test.pieces_raters"][0]
+    ax.axvline(raters, color="C1", linestyle="--", label="the raters")
+    return captioned_chart(figure, ax, results.source(arms["Kendall"]))
 
-# %% ../../nbs/5_reproduction/12_kendall.ipynb #ea38fbb8
+# %% ../../nbs/5_reproduction/12_kendall.ipynb #21052e1a
 def divergence_claims(d: int = 6) -> list[Claim]:
     kappas = torch.logspace(-1, 2, 10, dtype=torch.float64)
     kq, kp, angle = torch.cartesian_prod(
@@ -269,84 +262,74 @@ def divergence_claims(d: int = 6) -> list[Claim]:
     return [
         Claim(
             "The KL between two von Mises-Fisher distributions has no closed form",
-            NOT_REPRODUCED if digits > 6 else REPRODUCED,
+            "§2.3",
             f"One in Bessel functions equals the integral to {digits} decimal places, "
             f"for {len(kq)} pairs.",
+            verdict=FALSE if digits > 6 else SUPPORTED,
         ),
         Claim(
             "Theorem 2.2 is an upper bound on the KL divergence",
-            NOT_REPRODUCED if under else REPRODUCED,
+            "§2.3",
             f"As printed, it is under the true value for {under} of {len(kq)} pairs "
             "of von Mises-Fisher distributions.",
+            verdict=FALSE if under else SUPPORTED,
         ),
     ]
 
-# %% ../../nbs/5_reproduction/12_kendall.ipynb #f831bc14
-COMPARISONS = {  # each claim's measure, and the raters' own
-    "more plausible": ("GED", "ged", None),
-    "more coherent, by pieces": ("Pieces", "pieces_samples", "pieces_raters"),
-    "more coherent, by holes": ("Holes", "holes_samples", "holes_raters"),
-    "more robust and true to shape": (
-        "Distance to the raters' shapes",
-        "shape_distance_samples",
-        None,
-    ),
+# %% ../../nbs/5_reproduction/12_kendall.ipynb #6edbf631
+COMPARISONS = {  # each claim's place, its measure, and the least gain that counts
+    "more coherent, by pieces": ("§4", "Pieces", "pieces_samples", 0.03),
+    "more coherent, by holes": ("§4", "Holes", "holes_samples", 0.005),
+    "more robust and true to shape": ("§3, §4", "Shape distance", "shape_distance_samples", 0.007),
+    "nearer to the raters' answers": ("", "GED", "ged", 0.01),
 }
 
 
 def sample_claims(results: Results) -> list[Claim]:
     claims, ours, theirs = [], by_beta(results, "kendall"), by_beta(results, "gaussian")
-    for (text, (measure, key, standard)), beta in itertools.product(
+    for (text, (place, measure, key, least)), beta in itertools.product(
         COMPARISONS.items(), sorted(ours.keys() & theirs)
     ):
         kendall, gaussian = paired(f"test.{key}", ours[beta], theirs[beta])
-        ideal = ours[beta][f"test.{standard}"].mean() if standard else 0
-        excess = np.abs(kendall - ideal) - np.abs(gaussian - ideal)
-        evidence = (
-            f"{measure}: Kendall {kendall.mean():.3f}, Gaussian {gaussian.mean():.3f}"
-            + f", raters {ideal:.3f}" * bool(standard)
-        )
-        evidence += f". Difference, where under 0 favours Kendall: {interval(excess).text(3)}."
-        claims.append(
-            Claim(f"Its samples are {text} (β = {beta:g})", judge(interval(-excess)), evidence)
-        )
+        counted = measure in ("Pieces", "Holes")
+        ideal = ours[beta][f"test.{measure.lower()}_raters"].mean() if counted else 0
+        gain = Effect(np.abs(gaussian - ideal) - np.abs(kendall - ideal))
+        evidence = f"{measure}: Kendall {kendall.mean():.3f}, Gaussian {gaussian.mean():.3f}"
+        evidence += f", raters {ideal:.3f}" * counted + ". Kendall's advantage: {}."
+        rung = f"β = {beta:g}"
+        claims.append(Claim(f"Its samples are {text}", place, evidence, [gain], least, rung, 3))
     return claims
 
-# %% ../../nbs/5_reproduction/12_kendall.ipynb #2fc03cfa
+# %% ../../nbs/5_reproduction/12_kendall.ipynb #bc5b3e5d
 def code_claims(results: Results) -> list[Claim]:
     usual, plain, claims = (
         model_arm(results, "kendall"),
         model_arm(results, "kendall", encoder="plain"),
         [],
     )
+    rung = f"β = {usual.usual['beta']:g}"
     for angle in (90, 45):
-        ours, unsteered = (arm[f"latent.moved_by_{angle}"] for arm in (usual, plain))
-        text = (
-            f"The latent code ignores a turn of the image by {angle}° (β = {usual.usual['beta']:g})"
-        )
+        ours, unsteered = paired(f"latent.moved_by_{angle}", usual, plain)
         evidence = (
             f"The prior's mean moves by {ours.mean():.1f}°. "
             f"With plain encoders it moves by {unsteered.mean():.1f}°."
         )
-        claims.append(Claim(text, judge(interval(1 - ours)), evidence))
+        text = f"The latent code ignores a turn of the image by {angle}°"
+        claims.append(Claim(text, "§2.4, §2.5", evidence, [Effect(1 - ours)], rung=rung))
     for beta, arm in by_beta(results, "kendall").items():
         turned, whole = arm["latent.variety_from_rotation"], arm["latent.variety"]
         evidence = (
             f"Rotating one fixed shape gives masks that differ by {turned.mean():.2f} (1 − "
             f"IoU). Independent samples differ by {whole.mean():.2f}."
         )
-        text = f"The latent code acts as a shape, whatever its rotation (β = {beta:g})"
-        claims.append(Claim(text, judge(interval(whole / 10 - turned)), evidence))
-    gain = interval(gap("test.ged", plain, usual))
-    return [
-        *claims,
-        Claim(
-            "★ Steerable encoders give better samples than plain ones",
-            judge(gain),
-            f"GED, plain minus steerable: {gain.text(3)}.",
-        ),
-    ]
+        text, gain = "The latent code acts as a shape, whatever its rotation", whole / 10 - turned
+        claims.append(Claim(text, "§3", evidence, [Effect(gain)], rung=f"β = {beta:g}"))
+    text, lead = (
+        "Steerable encoders give better samples than plain ones",
+        gap("test.ged", plain, usual),
+    )
+    return [*claims, Claim(text, "", "They lower the GED by {}.", [Effect(lead)], 0.01, rung, 3)]
 
 
 def kendall_claims(results: Results) -> list[Claim]:
-    return sample_claims(results) + code_claims(results) + divergence_claims()
+    return decide(sample_claims(results) + code_claims(results) + divergence_claims())

@@ -190,7 +190,7 @@ def _scaled_down(
         **more,
     )
 
-# %% ../../nbs/5_reproduction/01_study.ipynb #d5e37bf2
+# %% ../../nbs/5_reproduction/01_study.ipynb #03982da6
 _AS_PRINTED = {"preset": "paper"}
 _LIDC_STEPS = 33_000  # about 100 epochs of the full set's training patients
 _UNET_AS_PRINTED = KOHL_TRAINING | {"model_options": {"widths": KOHL_WIDTHS, "depth": 3}}
@@ -214,11 +214,11 @@ PRESETS = {
         (500, 800, 1000, 2500),
         STEADY,
         rungs=_FROZEN[:3],
-        seeds={"frozen": 20, "losses": 16, "networks": 10, "controls": 6, "latents": 8},
+        seeds={"frozen": 20, "losses": 9, "networks": 5, "controls": 5, "latents": 8},
         multiscale=12,
     ),
     "cpu": _scaled_down(
-        (600, 600, 1000, 2500),
+        (500, 800, 1000, 2500),
         STEADY | {"batch_size": 8},
         rungs=_FROZEN[:1],
         seeds={"frozen": 20, "controls": 1},

@@ -76,14 +76,13 @@ def _as_it_was(data: Dataset, run: Run) -> Dataset:
     splits["train"] += [case for case in data.cases("train") if case.name not in known]
     return replace(data, splits=splits, surveys={})
 
-# %% ../../nbs/6_library/32_plan.ipynb #478a8e5c
+# %% ../../nbs/6_library/32_plan.ipynb #69e73457
 def _as_begun(settings: Mapping[str, Any], run: Run) -> Mapping[str, Any]:
     """`settings`, over the defaults of the earlier release that began `run`, if one did."""
-    config = run.config
-    if (
-        "fill" in run.read("config.json")["config"]
-        or settings.get("model", config.model) != config.model
-    ):
+    config, stored = run.config, run.read("config.json")["config"]
+    if config.loss == "hyperul" and "settle" not in stored:
+        settings = {"loss": config.loss, **settings}
+    if "fill" in stored or settings.get("model", config.model) != config.model:
         return settings
     former: dict[str, Any] = {"fill": "mirror"}
     if "smooth" in config.model_options:

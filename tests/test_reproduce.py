@@ -143,7 +143,7 @@ def test_no_committed_panel_shows_real_images():
 def test_a_failed_run_does_not_hold_up_the_others(tmp_path):
     (weights := tmp_path / "weights.safetensors").write_text("not weights")
     only, out = ["hyperul-figure-1", "kendall-figure-2"], tmp_path / "out"
-    with pytest.raises(InputError, match="failed, first synthetic-streets-networks-stdc-baseline"):
+    with pytest.raises(InputError, match="failed, first synthetic-streets-panels"):
         reproduce(out, None, "synthetic", only, "cpu", pretrained={"stdc": str(weights)}, steps=2)
     assert [path.name for path in out.glob("*.png")] == ["kendall-figure-2.png"]
     assert len(reproduce(out, None, "synthetic", only, "cpu", steps=2)) == 2

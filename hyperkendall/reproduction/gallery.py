@@ -116,10 +116,13 @@ def _hyperul_verdicts(*sources: Results) -> Table:
 def _kendall_verdicts(results: Results) -> Table:
     return _verdicts("The Kendall paper's claims", kendall_claims(results), [results])
 
-# %% ../../nbs/5_reproduction/14_gallery.ipynb #355e5541
+# %% ../../nbs/5_reproduction/14_gallery.ipynb #1b71c23d
 _NETWORKS, _LATENTS = _runs("networks", ["baseline", "hyperul"]), _runs("latents")
 _COMPARED = [_runs(family, COMPARED_LOSSES | EXPLAINING_LOSSES) for family in ("frozen", "losses")]
-_SWEPT = {o: [_runs(family, ["ce", *swept(o)]) for family in ("frozen", "losses")] for o in SWEEPS}
+_SWEPT = {
+    option: [_runs(family, ["ce", "t-2.294", *swept(option)]) for family in ("frozen", "losses")]
+    for option in SWEEPS
+}
 _BLIND = _for_lesions("blind.json")
 _SCENES, _SAMPLES = [_for_streets("panels.npz")], [_for_lesions("panels.npz")]
 _DELTA = [_for_streets("delta.json")]

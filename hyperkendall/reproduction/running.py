@@ -98,10 +98,10 @@ def quietly() -> Iterator[None]:
     finally:
         log.setLevel(level)
 
-# %% ../../nbs/5_reproduction/08_running.ipynb #de456bb8
+# %% ../../nbs/5_reproduction/08_running.ipynb #ee933823
 def train_experiments(study: Study, runs: Sequence[Experiment]) -> dict[str, tuple[Run, Any]]:
     """Each run by its name, with its summary. Those that have finished are only opened."""
-    plans, found = [study.plan(run) for run in runs], {}
+    plans, found = [study.plan(run) for run in runs], dict[str, tuple[Run, Any]]()
     snapshots = SNAPSHOTS if runs[0].family == "networks" else ()
     for cohort in cohorts([plan for plan in plans if not plan.run.finished]):
         with quietly():
@@ -251,7 +251,7 @@ def outcomes(
                 ) from error
             raise
 
-# %% ../../nbs/5_reproduction/08_running.ipynb #a50784ae
+# %% ../../nbs/5_reproduction/08_running.ipynb #33168a3f
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} seconds"
@@ -267,7 +267,8 @@ def run_all(
         if f"{run.name}.json" not in stored:
             groups[f"{run.data_name} {run.family}, seed {run.seed}"].append(run)
     jobs: dict[str, Job] = {name: partial(run_together, runs=each) for name, each in groups.items()}
-    total, done, began, failed = sum(map(len, groups.values())), 0, time.monotonic(), {}
+    total, done, began = sum(map(len, groups.values())), 0, time.monotonic()
+    failed: dict[str, str] = {}
     for name, problem in outcomes(study, jobs, devices):
         if problem and groups[name][1:]:
             alone: dict[str, Job] = {r.name: partial(run_together, runs=[r]) for r in groups[name]}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['times_i', 'turned', 'shape_gap', 'ShapeDistribution', 'log_normaliser', 'ComplexWatson', 'OffsetNormal']
 
-# %% ../../nbs/4_beyond/02_watson.ipynb #9b8fb353
+# %% ../../nbs/4_beyond/02_watson.ipynb #8b7d50ba
 import math
 from typing import Any, Self
 
@@ -16,29 +16,38 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints, register_kl
 
 from ..basics import InputError
-from .vmf import VonMisesFisher
+from hyperkendall.geometry.vmf import (
+    VonMisesFisher,
+    by_coordinate,
+    dot,
+    many_on_cpu,
+)
 
-# %% ../../nbs/4_beyond/02_watson.ipynb #32a492b7
+# %% ../../nbs/4_beyond/02_watson.ipynb #776a3ef5
 def _precise(x: Tensor) -> Tensor:
     return (x.cpu() if x.is_mps else x).double()  # MPS has no float64
 
 
 def times_i(z: Tensor) -> Tensor:
     """The vectors (..., 2(k - 1)), with their landmarks turned by a quarter."""
-    return torch.stack([-z[..., 1::2], z[..., ::2]], -1).flatten(-2)
+    axis = 0 if many_on_cpu(z) else z.ndim - 1  # see by_coordinate
+    x, y = z.movedim(-1, axis).unflatten(axis, (-1, 2)).unbind(axis + 1)
+    return torch.stack([-y, x], axis + 1).flatten(axis, axis + 1).movedim(axis, -1)
 
 
 def turned(z: Tensor, angle: Tensor) -> Tensor:
-    return angle.cos()[..., None] * z + angle.sin()[..., None] * times_i(z)
+    return (times_i(z) * angle.sin()[..., None]).addcmul(z, angle.cos()[..., None])
 
 
 def _across(z: Tensor, loc: Tensor) -> Tensor:
-    return z - sum((z * axis).sum(-1, keepdim=True) * axis for axis in (loc, times_i(loc)))
+    quarter, scale = times_i(loc), -1 / dot(loc, loc).clamp_min(1e-24)
+    return z.addcmul(loc, scale * dot(z, loc)).addcmul(quarter, scale * dot(z, quarter))
 
 
 def shape_gap(a: Tensor, b: Tensor) -> Tensor:
     """t, the squared sine of Kendall's distance, between two pre-shapes as vectors."""
-    return _across(*(F.normalize(_precise(z), dim=-1) for z in (a, b))).square().sum(-1)
+    a, b = (_precise(by_coordinate(z)) for z in (a, b))
+    return (dot(rest := _across(a, b), rest) / dot(a, a).clamp_min(1e-24))[..., 0]
 
 # %% ../../nbs/4_beyond/02_watson.ipynb #07fbc82e
 class ShapeDistribution(Distribution):
@@ -94,36 +103,70 @@ class ShapeDistribution(Distribution):
         )
         return cls(loc.to(torch.as_tensor(points)), math.exp(best.x))
 
-# %% ../../nbs/4_beyond/02_watson.ipynb #4dbbbf0e
+# %% ../../nbs/4_beyond/02_watson.ipynb #ab7d4cbd
+def _log_series(x: Tensor, ratios: Tensor) -> Tensor:
+    """log(1 + r₁x + r₁r₂x² + ...)."""
+    if not many_on_cpu(x):
+        return (x[..., None] * ratios).log().cumsum(-1).exp().sum(-1).log1p()
+    total, one = torch.ones_like(x), x.new_ones(())
+    for ratio in reversed(ratios.tolist()):  # Horner's rule: more calls, but far less arithmetic
+        torch.addcmul(one, total, x, value=ratio, out=total)
+    return total.log_()
+
+
+class _LogNormaliser(torch.autograd.Function):
+    @staticmethod
+    def forward(a: int, kappa: Tensor) -> Tensor:
+        small, large = kappa.clamp_max(a), kappa.clamp_min(a)
+        n = torch.arange(1, 20 + 10 * math.sqrt(a), device=kappa.device).double()
+        series, log = _log_series(small, 1 / (a + n)) - small, large.log()
+        tail = _log_series(1 / large, a - n[:a]) + (a - 1) * log - large - math.lgamma(a)
+        closed = (1 - tail.clamp_min(-50).exp()).log() + math.lgamma(a + 1) - a * log
+        return torch.where(kappa <= a, series, closed)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[int, Tensor], output: Tensor) -> None:
+        ctx.a = inputs[0]
+        ctx.save_for_backward(inputs[1], output)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor]:
+        return None, -upstream * _mean_gap(ctx.a, *ctx.saved_tensors)
+
+
 def log_normaliser(a: int, kappa: Tensor) -> Tensor:
     """L_a(κ), for a float64 κ."""
-    small, large = kappa.where(kappa <= a, a), kappa.where(kappa > a, a)
-    n = torch.arange(1, 20 + 10 * math.sqrt(a), device=kappa.device).double()
-    series = ((small[..., None] / a) ** n * (a / (a + n)).cumprod(0)).sum(-1).log1p() - small
-    share = torch.special.gammainc(torch.full_like(kappa, a), large)
-    return torch.where(kappa <= a, series, math.lgamma(a + 1) + share.log() - a * large.log())
+    return _LogNormaliser.apply(a, kappa)
 
 
-def _mean_gap(a: int, kappa: Tensor) -> Tensor:
-    return a / (a + 1) * (log_normaliser(a + 1, kappa) - log_normaliser(a, kappa)).exp()
+def _mean_gap(a: int, kappa: Tensor, known: Tensor | None = None) -> Tensor:
+    own = log_normaliser(a, kappa) if known is None else known
+    return a / (a + 1) * (log_normaliser(a + 1, kappa) - own).exp()
 
-# %% ../../nbs/4_beyond/02_watson.ipynb #c063ba00
+# %% ../../nbs/4_beyond/02_watson.ipynb #aa602492
+def _newton_step(a: int, kappa: Tensor, goal: Tensor, log_t: Tensor) -> Tensor:
+    mass = log_normaliser(a, x := kappa * log_t.exp())
+    return (goal - a * log_t - mass) * (x + mass).exp().detach() / a
+
+
+@torch.no_grad()
+def _root(a: int, kappa: Tensor, goal: Tensor, log_t: Tensor, steps: int = 30) -> Tensor:
+    for left in reversed(range(steps)):
+        log_t = log_t + (step := _newton_step(a, kappa, goal, log_t))
+        if step.is_cpu:  # go on with those that still move. A GPU would have to wait to learn which
+            at = step.abs() > 1e-6
+            if 2 * (moving := int(at.count_nonzero())) <= at.numel():
+                rest = _root(a, kappa[at], goal[at], log_t[at], left if moving else 0)
+                return log_t.masked_scatter(at, rest)
+    return log_t
+
+
 def _draw_gap(a: int, kappa: Tensor) -> Tensor:
     goal = torch.rand_like(kappa).clamp(1e-30, 1 - 1e-8).log() + log_normaliser(a, kappa)
+    log_t = _root(a, kappa, goal, goal / a)
+    return (log_t + _newton_step(a, kappa, goal, log_t)).exp().clamp_max(1 - 1e-15)
 
-    def newton_step(log_t: Tensor) -> Tensor:
-        mass = log_normaliser(a, x := kappa * log_t.exp())
-        return (goal - a * log_t - mass) * (x + mass).exp().detach() / a
-
-    with torch.no_grad():
-        log_t = goal / a
-        for _ in range(30):
-            log_t += (step := newton_step(log_t))
-            if step.is_cpu and not (step.abs() > 1e-6).any():  # a GPU would have to wait
-                break
-    return (log_t + newton_step(log_t)).exp().clamp_max(1 - 1e-15)
-
-# %% ../../nbs/4_beyond/02_watson.ipynb #c2f269ec
+# %% ../../nbs/4_beyond/02_watson.ipynb #16743a49
 class ComplexWatson(ShapeDistribution):
     """The density ∝ exp(κ |z*μ|²) around the shape `loc` (..., 2(k - 1))."""
 
@@ -136,21 +179,26 @@ class ComplexWatson(ShapeDistribution):
         return (self.log_area - self.log_ratio(gap)).to(self.loc)
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
-        shape, loc = self._extended_shape(sample_shape), F.normalize(_precise(self.loc), dim=-1)
-        t = _draw_gap(self.k - 2, _precise(self.concentration).expand(shape[:-1]))
-        sideways = F.normalize(_across(loc.new_empty(shape).normal_(), loc), dim=-1)
-        z = (1 - t).sqrt()[..., None] * loc + t.sqrt()[..., None] * sideways
-        return turned(z, 2 * math.pi * torch.rand_like(t)).to(self.loc)
+        shape, loc = self._extended_shape(sample_shape), _precise(by_coordinate(self.loc))
+        t = _draw_gap(self.k - 2, _precise(self.concentration).expand(shape[:-1]))[..., None]
+        sideways = _across(by_coordinate(loc.new_empty(shape).normal_()), loc)
+        along, across = (
+            ((1 - t) / dot(loc, loc).clamp_min(1e-24)).sqrt(),
+            (t / dot(sideways, sideways)).sqrt(),
+        )
+        z = (loc * along).addcmul(sideways, across)
+        return turned(z, 2 * math.pi * torch.rand_like(t[..., 0])).to(self.loc).contiguous()
 
-# %% ../../nbs/4_beyond/02_watson.ipynb #26fb39a3
+# %% ../../nbs/4_beyond/02_watson.ipynb #53676519
 @register_kl(ComplexWatson, ComplexWatson)
 def _watson_kl(q: ComplexWatson, p: ComplexWatson) -> Tensor:
     if q.k != p.k:
         raise InputError(f"Can't compare shapes of {q.k} and {p.k} landmarks.")
-    own, g = _mean_gap(q.k - 2, _precise(q.concentration)), shape_gap(q.loc, p.loc)
-    return (q.log_ratio(own) - p.log_ratio((1 - g) * own + g * (1 - own / (q.k - 2)))).to(q.loc)
+    a, kappa, g = q.k - 2, _precise(q.concentration), shape_gap(q.loc, p.loc)
+    own = _mean_gap(a, kappa, mass := log_normaliser(a, kappa))
+    return (-kappa * own - mass - p.log_ratio((1 - g) * own + g * (1 - own / a))).to(q.loc)
 
-# %% ../../nbs/4_beyond/02_watson.ipynb #3f4b5e50
+# %% ../../nbs/4_beyond/02_watson.ipynb #b05706aa
 class OffsetNormal(ShapeDistribution):
     """The shape of the unit-sized landmarks `loc`, with noise of variance 1 / 4κ added."""
 
@@ -164,4 +212,4 @@ class OffsetNormal(ShapeDistribution):
     def rsample(self, sample_shape: Any = ()) -> Tensor:
         noise = self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
         z = F.normalize(2 * self.concentration[..., None].sqrt() * self.loc + noise, dim=-1)
-        return turned(z, 2 * math.pi * torch.rand_like(z[..., 0]))
+        return turned(z, 2 * math.pi * torch.rand_like(z[..., 0])).contiguous()

@@ -6,59 +6,92 @@
 __all__ = ['pairwise_iou', 'scored_pixels', 'generalized_energy_distance', 'hungarian_iou', 'fidelity', 'mean_and_error',
            'vote_table', 'vote_error', 'against_truth']
 
-# %% ../../nbs/3_kendall/06_distribution_metrics.ipynb #b6a5ced4
+# %% ../../nbs/3_kendall/06_distribution_metrics.ipynb #077dfd6d
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy.optimize import linear_sum_assignment
+from scipy import sparse
+from scipy.optimize import linear_sum_assignment, linprog
 from torch import Tensor
 
 from ..basics import IGNORE, InputError
 
-# %% ../../nbs/3_kendall/06_distribution_metrics.ipynb #ec2c5eac
+# %% ../../nbs/3_kendall/06_distribution_metrics.ipynb #44716298
+_BLOCK = 2**20  # mask pixels
+
+
 def pairwise_iou(a: Tensor, b: Tensor) -> Tensor:
     """The IoU (N, S, R) of every pair from class ids (N, S, ...) and (N, R, ...)."""
     a, b = a.flatten(2), b.flatten(2)
     total = torch.zeros(len(a), a.shape[1], b.shape[1], device=a.device)
-    present = torch.zeros_like(total)
+    present, step = torch.zeros_like(total), max(256, _BLOCK // a[..., 0].numel())
     for label in range(1, int(max(a.max(), b.max())) + 1):
-        in_a, in_b = (a == label).float(), (b == label).float()
-        both = in_a @ in_b.mT
-        either = in_a.sum(2)[:, :, None] + in_b.sum(2)[:, None] - both
-        total += both / either.clamp_min(1)
-        present += either > 0
+        both, sizes = torch.zeros_like(total), torch.zeros_like(total)
+        for blocks in zip(a.split(step, 2), b.split(step, 2), strict=True):
+            in_a, in_b = (x.to(total, copy=True).eq_(label) for x in blocks)
+            both.baddbmm_(in_a, in_b.mT)
+            sizes.add_(in_a.sum(2)[:, :, None]).add_(in_b.sum(2)[:, None])
+        total += both / (sizes - both).clamp_min(1)
+        present += sizes > 0
     return torch.where(present > 0, total / present, 1.0)
 
-# %% ../../nbs/3_kendall/06_distribution_metrics.ipynb #032656e4
-def scored_pixels(samples: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
-    """Both sets of masks, with ignored pixels turned into background."""
+# %% ../../nbs/3_kendall/06_distribution_metrics.ipynb #90b7f045
+def _check_shapes(samples: Tensor, masks: Tensor) -> None:
     if samples.ndim < 4 or len(samples) != len(masks) or samples.shape[2:] != masks.shape[2:]:
         shapes = f"{tuple(samples.shape)} and {tuple(masks.shape)}"
         raise InputError(f"Expected samples (N, S, H, W) and masks (N, R, H, W), got {shapes}.")
+
+
+def scored_pixels(samples: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
+    """Both sets of masks, with ignored pixels turned into background."""
+    _check_shapes(samples, masks)
     if any(x.is_floating_point() and (x != x.round()).any() for x in (samples, masks)):
         raise InputError("Expected class ids, not probabilities.")
     scored = (masks != IGNORE).all(1, keepdim=True)
-    return samples * scored, masks * scored
+    return (samples, masks) if scored.all() else (samples * scored, masks * scored)
 
-# %% ../../nbs/3_kendall/06_distribution_metrics.ipynb #ae54161d
+
+def _by_image(score: Callable[[Tensor, Tensor], Tensor], samples: Tensor, masks: Tensor) -> Tensor:
+    _check_shapes(samples, masks)
+    count = samples.shape[1] + masks.shape[1]
+    step = max(1, _BLOCK // (count * max(count, math.prod(samples.shape[2:]))))
+    groups = zip(samples.split(step), masks.split(step), strict=True)
+    return torch.cat([score(*scored_pixels(*group)) for group in groups])
+
+# %% ../../nbs/3_kendall/06_distribution_metrics.ipynb #88f576da
 def generalized_energy_distance(samples: Tensor, masks: Tensor) -> Tensor:
     """The squared GED (N,) between samples (N, S, H, W) and masks (N, R, H, W)."""
-    samples, masks = scored_pixels(samples, masks)
 
     def distance(a: Tensor, b: Tensor) -> Tensor:
         return 1 - pairwise_iou(a, b).mean((1, 2))
 
-    return 2 * distance(samples, masks) - distance(samples, samples) - distance(masks, masks)
+    return _by_image(
+        lambda s, y: 2 * distance(s, y) - distance(s, s) - distance(y, y), samples, masks
+    )
 
-# %% ../../nbs/3_kendall/06_distribution_metrics.ipynb #be3f8c7e
+# %% ../../nbs/3_kendall/06_distribution_metrics.ipynb #cb437230
+def _best_pairing(iou: np.ndarray) -> float:
+    s, r = iou.shape
+    if (length := math.lcm(s, r)) <= 200:
+        table = np.tile(iou, (length // s, length // r))
+        return table[linear_sum_assignment(table, maximize=True)].mean()
+    sent = sparse.kron(sparse.eye_array(s), np.ones((1, r)))
+    taken = sparse.kron(np.ones((1, s)), sparse.eye_array(r))
+    totals = {"A_eq": sparse.vstack([sent, taken]), "b_eq": [r] * s + [s] * r}
+    return -linprog(-iou.ravel(), **totals, options={"presolve": False}).fun / (s * r)
+
+
 def hungarian_iou(samples: Tensor, masks: Tensor) -> Tensor:
     """The matched IoU (N,) between samples (N, S, H, W) and masks (N, R, H, W)."""
-    iou = pairwise_iou(*scored_pixels(samples, masks))
-    length = math.lcm(*iou.shape[1:])
-    tables = iou.repeat(1, length // iou.shape[1], length // iou.shape[2]).cpu().numpy()
-    return iou.new_tensor([t[linear_sum_assignment(t, maximize=True)].mean() for t in tables])
+
+    def matched(a: Tensor, b: Tensor) -> Tensor:
+        iou = pairwise_iou(a, b)
+        return iou.new_tensor([_best_pairing(table) for table in iou.cpu().numpy()])
+
+    return _by_image(matched, samples, masks)
 
 # %% ../../nbs/3_kendall/06_distribution_metrics.ipynb #ef6d01d9
 def fidelity(samples: Tensor, masks: Tensor) -> dict[str, float]:

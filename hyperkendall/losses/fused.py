@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['check_shapes', 'upsample', 'PixelTerms', 'plain_terms', 'soft_cross_entropy', 'with_two_logits', 'standard_form',
-           'Span', 'can_tile', 'fused_terms']
+           'Span', 'can_tile', 'valid_pixels', 'fused_terms', 'tiled_radius', 'weighted_sum']
 
 # %% ../../nbs/6_library/39_fused.ipynb #6bbf1e02
 import itertools
@@ -127,14 +127,17 @@ def _between(rows: Tensor | None, patch: Tensor, columns: Tensor | None) -> Tens
     patch = patch if columns is None else patch @ columns
     return patch if rows is None else rows @ patch
 
-# %% ../../nbs/6_library/39_fused.ipynb #f273c942
+# %% ../../nbs/6_library/39_fused.ipynb #bbd60055
+_TILE = 2**18
+
+
 def _tiles(
     logits: Tensor, size: torch.Size, dtype: torch.dtype
 ) -> Iterator[tuple[Any, Any, Span, Span, Tensor]]:
     """Each tile's index in a pixel map and in the logits, its two spans, and its logits."""
     count, classes, height, width = logits.shape
-    pixels = max(1, (2**18 + 2**16) * (1 if logits.is_cpu else 100) // classes)
-    across = min(size[1], pixels if width == size[1] or not logits.is_cpu else 256)
+    pixels = max(1, _TILE // (classes + 4) if logits.is_cpu else 32_768_000 // classes)
+    across = min(size[1], pixels if width == size[1] or not logits.is_cpu else 128)
     down = min(size[0], max(1, pixels // across))
     images = max(1, pixels // (down * across))
     row_spans = _spans(height, size[0], down, dtype, logits.device)
@@ -148,7 +151,13 @@ def _tiles(
         tile = _between(rows.matrix, dense, widen)
         yield (batch, slice(None), rows.output, columns.output), source, rows, columns, tile
 
-# %% ../../nbs/6_library/39_fused.ipynb #3da5550f
+
+def _add_back(patch: Tensor, tile: Tensor, rows: Span, columns: Span) -> None:
+    """Add a tile's gradient to that of the small `patch` under it."""
+    shorten = None if rows.matrix is None else rows.matrix.T
+    patch += _between(None, _between(shorten, tile, None), columns.matrix)
+
+# %% ../../nbs/6_library/39_fused.ipynb #aa516cee
 class _Tiled(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -177,13 +186,10 @@ class _Tiled(torch.autograd.Function):
                 work = torch.sub(tile, log_sum[at], out=tile if resized else gradient[source])
                 work.exp_().mul_(upstream[at]).scatter_add_(1, labels[at].long(), -upstream[at])
                 if resized:
-                    shorten = None if rows.matrix is None else rows.matrix.T
-                    gradient[source] += _between(
-                        None, _between(shorten, work, None), columns.matrix
-                    )
+                    _add_back(gradient[source], work, rows, columns)
         return gradient.to(logits.dtype), None
 
-# %% ../../nbs/6_library/39_fused.ipynb #c1c23538
+# %% ../../nbs/6_library/39_fused.ipynb #39c91ff4
 def can_tile(logits: Tensor, target: Tensor) -> bool:
     return logits.numel() > 0 and (logits.ndim < 5 or logits.shape[2:] == target.shape[1:])
 
@@ -213,14 +219,86 @@ def _function(path: str, logits: Tensor, labels: Tensor) -> Any:
     return Kernel
 
 
+def valid_pixels(target: Tensor, ignore_index: int) -> Tensor:
+    representable = target.dtype != torch.uint8 or 0 <= ignore_index < 256
+    return target != ignore_index if representable else torch.ones_like(target, dtype=torch.bool)
+
+
+def _folded(maps: Tensor) -> Tensor:
+    return maps.reshape(*maps.shape[:2], -1, maps.shape[-1])
+
+
 def fused_terms(
     logits: Tensor, target: Tensor, ignore_index: int, path: str
 ) -> tuple[Tensor, Tensor, Tensor]:
     """What `plain_terms` returns, without ever holding logits at the target's size."""
-    representable = target.dtype != torch.uint8 or 0 <= ignore_index < 256
-    valid = target != ignore_index if representable else torch.ones_like(target, dtype=torch.bool)
-    labels = (target * valid).reshape(len(target), 1, -1, target.shape[-1])
-    folded = logits.reshape(*logits.shape[:2], -1, logits.shape[-1])
+    valid = valid_pixels(target, ignore_index)
+    folded, labels = _folded(logits), _folded((target * valid)[:, None])
     with torch.autocast(logits.device.type, enabled=False):
         entropy, radius = _function(path, folded, labels).apply(folded, labels)
     return entropy.view(target.shape) * valid, radius.view(target.shape), valid
+
+# %% ../../nbs/6_library/39_fused.ipynb #0012d647
+@torch.no_grad()
+@torch.autocast("cpu", enabled=False)
+def tiled_radius(logits: Tensor, target: Tensor) -> Tensor:
+    """The radius at each pixel of `target`."""
+    dtype = torch.promote_types(logits.dtype, torch.float32)
+    squares, logits = target.new_zeros(target.shape, dtype=dtype), _folded(logits)
+    folded = _folded(squares[:, None])
+    if logits.shape[2:] == folded.shape[2:] and logits.is_contiguous():
+        for image, sums in zip(logits.flatten(2), folded.flatten(1), strict=True):
+            for block, part in zip(image.split(2**17, 1), sums.split(2**17), strict=True):
+                for plane in block.to(dtype):
+                    part.addcmul_(plane, plane)
+    else:
+        for at, _, _, _, tile in _tiles(logits, folded.shape[2:], dtype):
+            torch.sum(tile * tile, 1, keepdim=True, out=folded[at])
+    return squares.sqrt_()
+
+# %% ../../nbs/6_library/39_fused.ipynb #c129e3b6
+@torch.autocast("cpu", enabled=False)
+def _sum_and_gradient(
+    logits: Tensor, target: Tensor, valid: Tensor, shares: Tensor, wanted: bool, guard: bool = False
+) -> tuple[Tensor, Tensor | None]:
+    resized, total = logits.shape[2:] != target.shape[2:], 0.0
+    make = shares.new_zeros if resized else shares.new_empty
+    gradient = make(logits.shape) if wanted else None
+    for at, source, rows, columns, tile in _tiles(logits, target.shape[2:], shares.dtype):
+        tile = tile - tile.amax(1, keepdim=True) if guard else tile
+        labels, share = valid[at].view(torch.uint8).long().mul_(target[at]), shares[at]
+        work = torch.exp(tile, out=None if resized or gradient is None else gradient[source])
+        sums = work.sum(1, keepdim=True)
+        lowest, highest = map(float, torch.aminmax(logs := sums.log()))
+        if not (guard or -60 < lowest <= highest < 60):
+            return _sum_and_gradient(logits, target, valid, shares, wanted, guard=True)
+        total += float(logs.sub_(tile.gather(1, labels)).mul_(share).sum())
+        if gradient is not None:
+            work.mul_(torch.div(share, sums, out=sums)).scatter_add_(
+                1, labels, torch.neg(share, out=sums)
+            )
+            if resized:
+                _add_back(gradient[source], work, rows, columns)
+    return shares.new_tensor(total), gradient
+
+# %% ../../nbs/6_library/39_fused.ipynb #729522d7
+class _Summed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, wanted: bool, *inputs: Tensor) -> Tensor:
+        ctx.save_for_backward(*inputs)
+        total, ctx.gradient = _sum_and_gradient(*inputs, wanted)
+        return total
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, gradient, ctx.gradient = ctx.saved_tensors, ctx.gradient, None
+        gradient = _sum_and_gradient(*inputs, True)[1] if gradient is None else gradient
+        gradient = gradient if upstream == 1 else gradient.mul_(upstream)
+        return None, gradient.to(inputs[0].dtype), None, None, None
+
+
+def weighted_sum(logits: Tensor, target: Tensor, valid: Tensor, shares: Tensor) -> Tensor:
+    """The sum of `shares` times the pixels' cross-entropies, on a CPU. Ignored pixels have none."""
+    maps = (_folded(each[:, None]) for each in (target, valid, shares))
+    return _Summed.apply(logits.requires_grad and torch.is_grad_enabled(), _folded(logits), *maps)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Augmentation', 'draw_view', 'augment', 'Batches', 'resident_bytes', 'ResidentBatches']
 
-# %% ../../nbs/6_library/15_batches.ipynb #c5b9fe5e
+# %% ../../nbs/6_library/15_batches.ipynb #888a3b73
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..basics import IGNORE, progress, zoomed
-from .cases import Arrays, Case, Survey
+from .cases import LARGE, Arrays, Case, Survey, as_floats
 from .files import distinct, with_channels
 
 # %% ../../nbs/6_library/15_batches.ipynb #19ab213d
@@ -60,7 +60,7 @@ def _window_to_image(
     centre = image / 2 if how.centred and how.rotate else corner + step * window / 2
     return np.column_stack([linear, centre - linear @ window / 2])
 
-# %% ../../nbs/6_library/15_batches.ipynb #cc702ae5
+# %% ../../nbs/6_library/15_batches.ipynb #e933fc9b
 def _warp(
     plane: np.ndarray,
     matrix: np.ndarray,
@@ -93,22 +93,43 @@ def draw_view(
     contrast, brightness = rng.normal(0, how.jitter, 2)
     return matrix, np.exp(contrast), brightness
 
+# %% ../../nbs/6_library/15_batches.ipynb #5a815ced
+def _under(matrix: np.ndarray, size: Sequence[int], how: Augmentation) -> list[slice]:
+    height, width = how.window
+    corners = matrix[::-1] @ [[0, width, 0, width], [0, 0, height, height], [1, 1, 1, 1]]
+    spans, margin = [], 2 + 2 / how.source_zoom
+    for low, high, side in zip(corners.min(1), corners.max(1), size, strict=True):
+        low, high = max(0, min(low, 2 * side - high) - margin), max(high, -low) + margin
+        spans.append(slice(int(low) // 8 * 8, min(side, math.ceil(high / 8) * 8)))
+    return spans
+
+
+def _light(image: np.ndarray, small: np.ndarray) -> tuple[float, float]:
+    """The spread and the mean of an image, which is `small` once zoomed."""
+    down, across = (1 + side // 64 for side in image.shape[1:])
+    coarse = as_floats(image[:, ::down, ::across]) if image[0].size >= LARGE else small[:, ::4, ::4]
+    return coarse.std(), coarse.mean()
+
 
 def augment(
     image: np.ndarray, masks: np.ndarray, how: Augmentation, rng: np.random.Generator
 ) -> Arrays:
     """A random window of an image (C, H, W), and the same window of its masks (R, H, W)."""
     matrix, contrast, brightness = draw_view(image.shape[1:], how, rng)
-    small = zoomed(torch.from_numpy(image)[None], how.source_zoom)[0].numpy()
-    shrink = np.divide(small.shape[:0:-1], image.shape[:0:-1])[:, None]
+    if (part := image)[0].size >= LARGE:
+        rows, columns = _under(matrix, image.shape[1:], how)
+        part, masks = as_floats(image[:, rows, columns]), np.array(masks[:, rows, columns])
+        matrix[:, 2] -= columns.start, rows.start
+    small = zoomed(torch.from_numpy(part)[None], how.source_zoom)[0].numpy()
+    shrink = np.divide(small.shape[:0:-1], part.shape[:0:-1])[:, None]
     view = np.stack([_warp(plane, shrink * matrix, how.window, True, how.fill) for plane in small])
     if how.jitter:  # in the image's own units
-        coarse = small[:, ::4, ::4]
+        spread, mean = _light(image, small)
         view *= contrast
-        view += (1 - contrast) * coarse.mean() + brightness * coarse.std()
+        view += (1 - contrast) * mean + brightness * spread
     return view, np.stack([_warp_mask(mask, matrix, how) for mask in masks])
 
-# %% ../../nbs/6_library/15_batches.ipynb #944944a3
+# %% ../../nbs/6_library/15_batches.ipynb #830804e9
 @lru_cache(maxsize=4)
 def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)
@@ -142,7 +163,7 @@ class Batches(torch.utils.data.Dataset):
 
     def example(self, index: int, rng: np.random.Generator) -> Arrays:
         case = self.cases[index]
-        image, masks = case.read() if self.raters else case.read_one(rng)
+        image, masks = case.for_windows(None if self.raters else rng)
         view, masks = augment(with_channels(image, self.channels, case.name), masks, self.how, rng)
         if not self.raters:
             return view, masks[0]
@@ -180,7 +201,7 @@ def _warp_masks(masks: Tensor, positions: Tensor, sizes: Tensor, labels: list[in
         warped = warped.masked_fill((share > 0.5) & (warped != IGNORE), label)
     return warped
 
-# %% ../../nbs/6_library/15_batches.ipynb #ab363117
+# %% ../../nbs/6_library/15_batches.ipynb #e659525d
 def _canvas(found: Survey, zoom: float = 1) -> list[int]:
     return [max(1, round(zoom * side)) for side in map(max, zip(*found.sizes, strict=True))]
 
@@ -207,7 +228,7 @@ class _Resident:
             images[index, :, : small.shape[1], : small.shape[2]] = small
             self.first_mask.append((first := self.first_mask[-1]) + len(ids))
             masks[first : first + len(ids), : ids.shape[1], : ids.shape[2]] = torch.from_numpy(ids)
-            light = torch.std_mean(small[:, ::4, ::4], correction=0)
+            light = _light(fitted.numpy(), small.numpy())
             self.facts[index] = *image.shape[:0:-1], *small.shape[:0:-1], *map(float, light)
         self.images, self.masks = images.to(device), masks.to(device)
 

@@ -191,7 +191,7 @@ class Model(nn.Module):
         """Rectangles that cover each slice once."""
         raise NotImplementedError
 
-# %% ../../nbs/6_library/17_interface.ipynb #272b5672
+# %% ../../nbs/6_library/17_interface.ipynb #311d9b33
 WHOLE, TILE = 2048 * 1024, (1280, 1280)
 
 
@@ -200,6 +200,13 @@ def _spans(length: int, tile: int, overlap: float) -> list[slice]:
     gaps = math.ceil((length - tile) / (tile * (1 - overlap)))
     starts = (round(i * (length - tile) / max(gaps, 1)) for i in range(gaps + 1))
     return [slice(start, start + tile) for start in starts]
+
+
+def _snug(length: int, largest: int) -> list[slice]:
+    """As many spans as `largest` takes, each shrunk until it shares only an eighth of that."""
+    count, shared = len(_spans(length, largest, 1 / 8)), largest // 8
+    tile = 32 * math.ceil((length + (count - 1) * shared) / (32 * count))
+    return _spans(length, tile, shared / tile - 1e-9 if count > 1 else 0)
 
 
 def tiles(
@@ -220,8 +227,11 @@ def _owned(spans: Sequence[slice]) -> list[tuple[slice, slice, slice]]:
 
 def regions(size: Sequence[int], tile: Sequence[int] | None = None) -> list[Any]:
     """Each tile's rows and columns, then those that it answers for, in the image and in itself."""
-    tile = tile or (size if math.prod(size) <= WHOLE else TILE)
-    sides = (_owned(_spans(length, n, 1 / 8)) for length, n in zip(size, tile, strict=True))
+    if tile or math.prod(size) <= WHOLE:
+        spans = [_spans(length, n, 1 / 8) for length, n in zip(size, tile or size, strict=True)]
+    else:
+        spans = list(map(_snug, size, TILE))
+    sides = map(_owned, spans)
     return [tuple(zip(*both, strict=True)) for both in itertools.product(*sides)]
 
 
@@ -269,14 +279,15 @@ def multiscale_logits(
         total += logits.softmax(0).flip(axes)
     return total.div_(len(scales) * (1 + flip)).clamp_min_(1e-30).log_()
 
-# %% ../../nbs/6_library/17_interface.ipynb #7778b206
+# %% ../../nbs/6_library/17_interface.ipynb #acf92192
 def _softmax_radius(logits: Tensor) -> Tensor:
     certain = softmax_radius(torch.zeros(1, 1, device=logits.device))
     return 1 - softmax_radius(logits) / certain
 
 
 def _entropy(logits: Tensor) -> Tensor:
-    return torch.special.entr(logits.softmax(1)).sum(1) / math.log(logits.shape[1])
+    p = logits.softmax(1)
+    return (p * p.clamp_min(1e-30).log()).sum(1).abs() / math.log(logits.shape[1])
 
 
 UNCERTAINTIES: dict[str, Callable[[Tensor], Tensor]] = {
@@ -330,7 +341,7 @@ class SamplerLoss(nn.Module):
     all_raters = False  # whether the target is (N, R, H, W), and not one rater's (N, H, W)
     asks = False  # whether it checks the target's class ids
 
-# %% ../../nbs/6_library/17_interface.ipynb #b38c810d
+# %% ../../nbs/6_library/17_interface.ipynb #ef9a6523
 class Segmenter(Model):
     """A network that gives one answer for each image. Subclasses write `heads`."""
 
@@ -360,7 +371,9 @@ class Segmenter(Model):
     def forward(self, images: Tensor, features: Any = None) -> Tensor:
         """Logits (N, classes, H, W). `features` are those of the padded images, if known."""
         padded, (height, width) = self.padded(images)
-        logits = with_two_logits(self.heads(features or padded).logits.float())
+        if padded.is_cpu and not torch.compiler.is_exporting():
+            padded = padded.contiguous(memory_format=self.layout(padded.device))
+        logits = with_two_logits(self.heads(features or padded).logits.float()).contiguous()
         return resize(resize(logits, padded.shape[-2:])[..., :height, :width], images.shape[-2:])
 
     def backbone(self) -> nn.Module:

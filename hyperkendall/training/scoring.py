@@ -6,7 +6,7 @@
 __all__ = ['Answerer', 'share_of', 'gathered', 'ratio_score', 'jackknife_error', 'left_out', 'PixelTally', 'SetTally',
            'score_samples', 'blind_sampler', 'scored_rows', 'first_fifth', 'case_summary']
 
-# %% ../../nbs/6_library/25_scoring.ipynb #b1bda473
+# %% ../../nbs/6_library/25_scoring.ipynb #2220963f
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -37,14 +37,17 @@ from hyperkendall.metrics.pixels import (
     boundary_confusion,
     class_iou,
     confusion_matrix,
+    count_levels,
     mean_iou,
     overlaps,
-    tally_uncertainty,
+    pixel_kinds,
+    tally_levels,
     uncertainty_scores,
 )
 from ..metrics.shape import coherence
 from ..metrics.surfaces import case_scores, class_sizes, unit_of
 from ..models.interface import UNCERTAINTIES
+from .answers import strips
 
 # %% ../../nbs/6_library/25_scoring.ipynb #6d5d93c8
 def share_of(cases: Sequence[Case], together: bool) -> Iterator[Case]:
@@ -69,7 +72,7 @@ def _summed(totals: dict[str, Tensor], together: bool) -> dict[str, Tensor]:
         _add(everyone, part)
     return everyone
 
-# %% ../../nbs/6_library/25_scoring.ipynb #c9c81d1b
+# %% ../../nbs/6_library/25_scoring.ipynb #3c592ebb
 def ratio_score(sums: np.ndarray) -> np.ndarray:
     """The mean ratio of sums (..., 2, classes), over the classes that have any."""
     part, whole = np.moveaxis(sums, -2, 0)
@@ -102,10 +105,14 @@ class PixelTally:
         counts = {"pixels": (pixels := confusion_matrix(predicted, target, len(self.classes)))}
         if self.full:
             counts["rims"] = boundary_confusion(predicted, target, len(self.classes))
-        for name in self.measures:
-            counts[name], counts[f"{name} edges"] = tally_uncertainty(
-                UNCERTAINTIES[name](logits[None])[0].cpu(), predicted, target
-            )
+        levels: dict[str, Tensor] = {}
+        if self.measures:
+            kinds = pixel_kinds(predicted, target)
+        for name in self.measures:  # the radius is relative to the whole image's largest
+            for rows in [slice(None)] if name == "radius" else strips(logits):
+                doubt = UNCERTAINTIES[name](logits[None, :, rows].contiguous()).cpu()
+                _add(levels, {name: count_levels(doubt, kinds[rows])})
+            counts[name], counts[f"{name} edges"] = tally_levels(levels[name])
         _add(self.totals, counts)
         _add(self.sums, {group: overlaps(pixels)})
 

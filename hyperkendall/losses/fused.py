@@ -6,15 +6,16 @@
 __all__ = ['check_shapes', 'upsample', 'PixelTerms', 'plain_terms', 'soft_cross_entropy', 'with_two_logits', 'standard_form',
            'Span', 'can_tile', 'valid_pixels', 'fused_terms', 'tiled_radius', 'weighted_sum']
 
-# %% ../../nbs/6_library/39_fused.ipynb #6bbf1e02
+# %% ../../nbs/6_library/39_fused.ipynb #e0bc75d1
 import itertools
 import os
 import shutil
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -127,8 +128,8 @@ def _between(rows: Tensor | None, patch: Tensor, columns: Tensor | None) -> Tens
     patch = patch if columns is None else patch @ columns
     return patch if rows is None else rows @ patch
 
-# %% ../../nbs/6_library/39_fused.ipynb #bbd60055
-_TILE = 2**18
+# %% ../../nbs/6_library/39_fused.ipynb #370e41d2
+_TILE = 3 * 2**17
 
 
 def _tiles(
@@ -136,7 +137,7 @@ def _tiles(
 ) -> Iterator[tuple[Any, Any, Span, Span, Tensor]]:
     """Each tile's index in a pixel map and in the logits, its two spans, and its logits."""
     count, classes, height, width = logits.shape
-    pixels = max(1, _TILE // (classes + 4) if logits.is_cpu else 32_768_000 // classes)
+    pixels = max(1, _TILE // (classes + 10) if logits.is_cpu else 32_768_000 // classes)
     across = min(size[1], pixels if width == size[1] or not logits.is_cpu else 128)
     down = min(size[0], max(1, pixels // across))
     images = max(1, pixels // (down * across))
@@ -238,35 +239,62 @@ def fused_terms(
         entropy, radius = _function(path, folded, labels).apply(folded, labels)
     return entropy.view(target.shape) * valid, radius.view(target.shape), valid
 
-# %% ../../nbs/6_library/39_fused.ipynb #0012d647
+# %% ../../nbs/6_library/39_fused.ipynb #857f68ad
+def _products(span: Span, like: Tensor) -> Tensor:
+    m = span.matrix
+    if m is None:
+        m = torch.eye(span.source.stop - span.source.start, dtype=like.dtype, device=like.device)
+    return torch.cat([m * m, 2 * m[:, :-1] * m[:, 1:]], 1)
+
+
+def _neighbours(v: Tensor) -> Tensor:
+    """Dot products of pixels with themselves and across, and under those, down and diagonally."""
+    dot, top, bottom = partial(torch.linalg.vecdot, dim=1), v[:, :, :-1], v[:, :, 1:]
+    diagonal = dot(top[..., :-1], bottom[..., 1:]) + dot(top[..., 1:], bottom[..., :-1])
+    blocks = [[dot(v, v), dot(v[..., :-1], v[..., 1:])], [dot(top, bottom), diagonal / 2]]
+    return torch.cat([torch.cat(row, 2) for row in blocks], 1)
+
+
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)
 def tiled_radius(logits: Tensor, target: Tensor) -> Tensor:
     """The radius at each pixel of `target`."""
     dtype = torch.promote_types(logits.dtype, torch.float32)
     squares, logits = target.new_zeros(target.shape, dtype=dtype), _folded(logits)
-    folded = _folded(squares[:, None])
-    if logits.shape[2:] == folded.shape[2:] and logits.is_contiguous():
+    folded = _folded(squares[:, None])[:, 0]
+    if logits.shape[2:] != folded.shape[1:]:
+        sides = zip(logits.shape[2:], folded.shape[1:], strict=True)
+        spans = (_spans(small, large, 256, dtype, logits.device) for small, large in sides)
+        both = ([(span, _products(span, squares)) for span in each] for each in spans)
+        for (rows, down), (columns, across) in itertools.product(*both):
+            dots = _neighbours(logits[..., rows.source, columns.source].to(dtype))
+            folded[:, rows.output, columns.output] = _between(down, dots, across.T).clamp_min_(0)
+    elif logits.is_contiguous():
         for image, sums in zip(logits.flatten(2), folded.flatten(1), strict=True):
             for block, part in zip(image.split(2**17, 1), sums.split(2**17), strict=True):
-                for plane in block.to(dtype):
+                for plane in block:
                     part.addcmul_(plane, plane)
-    else:
-        for at, _, _, _, tile in _tiles(logits, folded.shape[2:], dtype):
-            torch.sum(tile * tile, 1, keepdim=True, out=folded[at])
+    else:  # the channels are last, and a pixel's logits lie together
+        return torch.linalg.vector_norm(logits, dim=1, dtype=dtype).reshape(target.shape)
     return squares.sqrt_()
 
-# %% ../../nbs/6_library/39_fused.ipynb #c129e3b6
+# %% ../../nbs/6_library/39_fused.ipynb #c922946d
+def _room_for(shape: torch.Size, like: Tensor) -> Tensor:
+    if shape.numel() < 2**23:
+        return like.new_empty(shape)
+    return torch.from_numpy(np.empty(shape, f"f{like.itemsize}"))
+
+
 @torch.autocast("cpu", enabled=False)
 def _sum_and_gradient(
     logits: Tensor, target: Tensor, valid: Tensor, shares: Tensor, wanted: bool, guard: bool = False
 ) -> tuple[Tensor, Tensor | None]:
     resized, total = logits.shape[2:] != target.shape[2:], 0.0
-    make = shares.new_zeros if resized else shares.new_empty
+    make = shares.new_zeros if resized else partial(_room_for, like=shares)
     gradient = make(logits.shape) if wanted else None
     for at, source, rows, columns, tile in _tiles(logits, target.shape[2:], shares.dtype):
         tile = tile - tile.amax(1, keepdim=True) if guard else tile
-        labels, share = valid[at].view(torch.uint8).long().mul_(target[at]), shares[at]
+        labels, share = target[at].where(valid[at], 0).long(), shares[at]
         work = torch.exp(tile, out=None if resized or gradient is None else gradient[source])
         sums = work.sum(1, keepdim=True)
         lowest, highest = map(float, torch.aminmax(logs := sums.log()))

@@ -58,7 +58,7 @@ def within(radius: Tensor, valid: Tensor, ratio: float) -> Tensor:
     smallest = -_per_image_max(-radius, valid)
     return valid & (radius - smallest <= ratio * (_per_image_max(radius, valid) - smallest))
 
-# %% ../../nbs/2_hyperul/03_hyperul.ipynb #589c1cf6
+# %% ../../nbs/2_hyperul/03_hyperul.ipynb #d097ff43
 _Weigh = TypeVar("_Weigh", bound=Callable)
 
 
@@ -123,7 +123,8 @@ class PixelLoss(nn.Module):
         usual = hasattr(self.weigh, "ahead") and type(self).terms is PixelLoss.terms
         tiled = self.path in ("auto", "tiled") and logits.is_cpu and can_tile(logits, target)
         learns = self.weight is not None and self.weight.requires_grad
-        return usual and tiled and self.reduction != "none" and not learns
+        summed = self.reduction != "none" and not torch.compiler.is_compiling()
+        return usual and tiled and summed and not learns
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
         logits, target, probabilities = standard_form(logits, target)

@@ -191,7 +191,7 @@ class Model(nn.Module):
         """Rectangles that cover each slice once."""
         raise NotImplementedError
 
-# %% ../../nbs/6_library/17_interface.ipynb #311d9b33
+# %% ../../nbs/6_library/17_interface.ipynb #05ba4bae
 WHOLE, TILE = 2048 * 1024, (1280, 1280)
 
 
@@ -203,8 +203,9 @@ def _spans(length: int, tile: int, overlap: float) -> list[slice]:
 
 
 def _snug(length: int, largest: int) -> list[slice]:
-    """As many spans as `largest` takes, each shrunk until it shares only an eighth of that."""
-    count, shared = len(_spans(length, largest, 1 / 8)), largest // 8
+    """The fewest spans of at most `largest` that overlap enough, each as short as it can be."""
+    shared, largest = TILE[0] // 8, largest // 32 * 32
+    count = max(1, math.ceil((length - shared) / (largest - shared)))
     tile = 32 * math.ceil((length + (count - 1) * shared) / (32 * count))
     return _spans(length, tile, shared / tile - 1e-9 if count > 1 else 0)
 
@@ -230,7 +231,8 @@ def regions(size: Sequence[int], tile: Sequence[int] | None = None) -> list[Any]
     if tile or math.prod(size) <= WHOLE:
         spans = [_spans(length, n, 1 / 8) for length, n in zip(size, tile or size, strict=True)]
     else:
-        spans = list(map(_snug, size, TILE))
+        rows = _snug(size[0], TILE[0])
+        spans = [rows, _snug(size[1], WHOLE // rows[0].stop)]
     sides = map(_owned, spans)
     return [tuple(zip(*both, strict=True)) for both in itertools.product(*sides)]
 

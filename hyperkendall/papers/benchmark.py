@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Work', 'SHAPES', 'METHODS', 'peak_bytes', 'Row', 'measure', 'benchmark', 'benchmark_table']
 
-# %% ../../nbs/6_library/41_benchmark.ipynb #fb896ee0
+# %% ../../nbs/6_library/41_benchmark.ipynb #ab0b25c6
 import itertools
 import math
 import os
@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import tracemalloc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -65,12 +66,12 @@ from ..training.prediction import predict
 from ..training.runs import Run, load
 from ..training.step import Stepper, make_stepper
 
-# %% ../../nbs/6_library/41_benchmark.ipynb #855c8603
+# %% ../../nbs/6_library/41_benchmark.ipynb #976cf974
 Work = Callable[[], Any]
 
 
 def peak_bytes(work: Work, device: torch.device) -> float:
-    """The most extra memory that torch holds during `work`. NaN on MPS."""
+    """The most extra memory that is held during `work`. NaN on MPS."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
@@ -81,13 +82,16 @@ def peak_bytes(work: Work, device: torch.device) -> float:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces itself
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recording:
         torch.autograd._enable_record_function(False)  # allocations only, not millions of calls
+        tracemalloc.start()
         try:
             work()
         finally:
+            others = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
             torch.autograd._enable_record_function(True)
     events: Any = recording.profiler.kineto_results.events()
     changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
-    return max(itertools.accumulate((size for _, size in changes), initial=0))
+    return others + max(itertools.accumulate((size for _, size in changes), initial=0))
 
 # %% ../../nbs/6_library/41_benchmark.ipynb #04a2ff6b
 @dataclass

@@ -57,7 +57,13 @@ def test_the_kernel_compiles_for_sm_90(name, logits, labels):
     from hyperkendall.losses import kernel
 
     function = getattr(kernel, name)
-    constants = {"ROWS": 8, "COLUMNS": 8, "CLASSES": 32, "BLOCK": 64, "INDEX": triton.language.int32}
+    constants = {
+        "ROWS": 8,
+        "COLUMNS": 8,
+        "CLASSES": 32,
+        "BLOCK": 64,
+        "INDEX": triton.language.int32,
+    }
     constants = {key: value for key, value in constants.items() if key in function.arg_names}
     types = {"logits": logits, "gradient": logits, "labels": labels}
     types |= dict.fromkeys(["classes", "h", "w", "height", "width"], "i32")

@@ -343,7 +343,7 @@ class SamplerLoss(nn.Module):
     all_raters = False  # whether the target is (N, R, H, W), and not one rater's (N, H, W)
     asks = False  # whether it checks the target's class ids
 
-# %% ../../nbs/6_library/17_interface.ipynb #ef9a6523
+# %% ../../nbs/6_library/17_interface.ipynb #26fb9e57
 class Segmenter(Model):
     """A network that gives one answer for each image. Subclasses write `heads`."""
 
@@ -425,7 +425,7 @@ class Segmenter(Model):
             images = [stack[index][:, *seen].to(self.device) for index in indices]
             found = self(torch.stack(images)) if at_once > 1 else [self.logits(images[0], request)]
             for index, logits in zip(indices, found, strict=True):
-                yield Piece((index, *owned), logits[:, *inner])
+                yield Piece((index, owned[0], owned[1]), logits[:, *inner])
 
 # %% ../../nbs/6_library/17_interface.ipynb #6197b2ca
 BLOCK = 16
@@ -453,7 +453,7 @@ def _streams(image: Tensor, request: Request) -> list[tuple[tuple[int, ...], int
     blocks = range(1, 1 + math.ceil(request.samples / BLOCK))
     return [(keys, BLOCK), *(((*keys, block, name), BLOCK) for block in blocks)]
 
-# %% ../../nbs/6_library/17_interface.ipynb #cc1eda30
+# %% ../../nbs/6_library/17_interface.ipynb #92d7a8ca
 def quantile_of(gaussian: Tensor) -> Tensor:
     return (1 + torch.erf(gaussian / 2**0.5)) / 2
 
@@ -565,7 +565,8 @@ class Sampler(Model):
             for crop, (_, owned, inner) in zip(crops, parts, strict=True):
                 drawn = self.drawn(crop, codes)
                 drawn = drawn._replace(masks=drawn.masks[..., *inner])
-                yield Piece((index, *owned), vote(drawn, self.num_classes).log_(), drawn)
+                logits = vote(drawn, self.num_classes).log_()
+                yield Piece((index, owned[0], owned[1]), logits, drawn)
 
 # %% ../../nbs/6_library/17_interface.ipynb #922ecb2e
 def first_layer_width(channels: int) -> int:

@@ -27,7 +27,7 @@ from hyperkendall.models.interface import (
     Request,
 )
 
-# %% ../../nbs/6_library/22_answers.ipynb #2171f285
+# %% ../../nbs/6_library/22_answers.ipynb #0d92b66c
 class Findings(NamedTuple):
     """An array of each, with one entry for each class."""
 
@@ -42,14 +42,14 @@ class Findings(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    count: np.ndarray  # of the mask's pixels
+    area: np.ndarray  # the count of the mask's pixels
     inside: np.ndarray  # the class's probability, summed over those
     total: np.ndarray  # and over all
     peak: np.ndarray
 
     def dice(self, present: np.ndarray | float = 1.0) -> np.ndarray:
-        found = 2 * self.inside / (present * self.count + self.total + 1e-9)
-        return np.where(self.count > 0, found.clip(max=1), np.nan)
+        found = 2 * self.inside / (present * self.area + self.total + 1e-9)
+        return np.where(self.area > 0, found.clip(max=1), np.nan)
 
 
 def _sums(probabilities: Tensor, top: Tensor, mask: Tensor) -> Tensor:
@@ -58,10 +58,10 @@ def _sums(probabilities: Tensor, top: Tensor, mask: Tensor) -> Tensor:
     over_all = probabilities.sum((1, 2)), probabilities.amax((1, 2))
     return torch.stack([each.double() for each in (*counts, *over_all)]).cpu()
 
-# %% ../../nbs/6_library/22_answers.ipynb #5acadcfa
+# %% ../../nbs/6_library/22_answers.ipynb #35e990eb
 def _of_one_answer(sums: _Sums) -> Findings:
-    odds, wrong = sums.inside + sums.peak, sums.total + sums.count - 2 * sums.inside
-    size = np.where(sums.count > 0, sums.count, sums.total.clip(1))
+    odds, wrong = sums.inside + sums.peak, sums.total + sums.area - 2 * sums.inside
+    size = np.where(sums.area > 0, sums.area, sums.total.clip(1))
     return Findings(odds / (1 + odds), size, 0.02 + np.log1p(wrong.clip(0) / size), sums.dice())
 
 # %% ../../nbs/6_library/22_answers.ipynb #1767074d
@@ -105,7 +105,7 @@ class Answer:
     probabilities: Tensor | None
     findings: Findings
 
-# %% ../../nbs/6_library/22_answers.ipynb #4bf1d04b
+# %% ../../nbs/6_library/22_answers.ipynb #2099dce1
 Watch = Callable[[Tensor, Tensor, Callable[[Tensor], Tensor]], object]  # logits, mask, and a cutter
 
 
@@ -152,7 +152,7 @@ def answer(model: Model, stack: Stack, request: Request, watch: Watch | None = N
             watch(raw / request.temperature, part(mask), part)
     if measure == "radius":
         doubt.div_(-float(doubt.max()) or 1).add_(1)
-    totals = _Sums(*np.sum(sums, 0)[:3], np.max(sums, 0)[3])
+    totals = _Sums._make([*np.sum(sums, 0)[:3], np.max(sums, 0)[3]])
     findings = (
         _of_draws(totals, np.array(counts), np.array(chances), draws.gates[0, :BLOCK].cpu().numpy())
         if draws

@@ -21,7 +21,7 @@ from ..data.files import Colours
 from .answers import Answer
 from .inputs import DataRecord, Subject
 
-# %% ../../nbs/6_library/27_predicted.ipynb #7e7e46a4
+# %% ../../nbs/6_library/27_predicted.ipynb #caf83e87
 def placed_maps(subject: Subject, found: Answer) -> list[np.ndarray]:
     """The mask, any probabilities, the uncertainty and the samples, over the whole source."""
     kept = found.samples[:0] if found.probabilities is None else found.probabilities
@@ -47,7 +47,7 @@ class Prediction:
 
     @classmethod
     def of(cls, subject: Subject, found: Answer, rows: Sequence[dict], data: DataRecord) -> Self:
-        def built(source: Subject) -> Self:
+        def built(source: Subject) -> Any:
             maps = [*placed_maps(source, found), source.whole]
             a, b, c, d, e = map(source.grid.as_stored, maps) if source.grid else maps
             return cls(

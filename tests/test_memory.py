@@ -11,12 +11,12 @@ from conftest import COMMAND, TINY, save, write_lesions
 from PIL import Image
 
 from hyperkendall.data.cases import remembered
-from hyperkendall.training import loop
+from hyperkendall.training import plan
 from hyperkendall.training.loop import train
 
 
 def test_ten_times_the_files_hold_no_more_pixels(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "remembered", partial(remembered, limit=5 * 400 * 400))
+    monkeypatch.setattr(plan, "remembered", partial(remembered, limit=5 * 400 * 400))
     train(write_lesions(tmp_path / "warm", 4), tmp_path / "warm-up", steps=1, **TINY)
     peaks = []
     for count in [10, 100]:
@@ -28,6 +28,19 @@ def test_ten_times_the_files_hold_no_more_pixels(tmp_path, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 90 * 400 * 400 / 10  # a tenth of one byte for each extra pixel
+
+
+def test_a_batch_from_large_pictures_reads_only_its_windows(tmp_path):
+    for kind in ["images", "masks"]:
+        save(tmp_path / f"data/{kind}/0.png", np.eye(1500, dtype=np.uint8) * 255)
+    batches = plan.plan_run(
+        tmp_path / "data", tmp_path / "run", TINY | {"window": (32, 32)}
+    ).batches
+    tracemalloc.start()
+    images, _ = batches[0]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert images.shape == (4, 1, 32, 32) and peak < 1500 * 1500 / 4
 
 
 def test_a_4k_frame_is_predicted_in_under_4_gb(lesions, tmp_path):

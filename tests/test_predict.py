@@ -66,7 +66,7 @@ def test_two_commands_into_one_folder_lose_and_mix_nothing(tmp_path, caplog):
     assert "slice-0_2" in caplog.text and predict("lidc", b, out) == second
 
     again = predict("lidc", a, out, samples=1, seed=5)
-    assert again == first[:4] and set(out.iterdir()) == {*again, *second}
+    assert again == first[:4] and set(out.glob("*.png")) == {*again, *second}
 
 
 def test_inputs_with_one_name_both_get_outputs(run, tmp_path):

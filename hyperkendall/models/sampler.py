@@ -6,9 +6,10 @@
 __all__ = ['GLOBAL', 'LOCAL', 'MAPS', 'LightUNet', 'waves', 'NoisyHead', 'Presence', 'with_background', 'soft_masks',
            'hard_masks', 'EnergyUNet', 'WithGate', 'GatedUNet']
 
-# %% ../../nbs/4_beyond/05_sampler.ipynb #697be924
+# %% ../../nbs/4_beyond/05_sampler.ipynb #fc29a68a
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -49,16 +50,24 @@ class LightUNet(nn.Module):
             levels.append(block(skip + resize(narrow(levels[-1]), skip.shape[-2:])))
         return levels
 
-# %% ../../nbs/4_beyond/05_sampler.ipynb #85dd3a29
+# %% ../../nbs/4_beyond/05_sampler.ipynb #45566966
 GLOBAL, LOCAL, MAPS = 8, 32, 15
+
+
+def _waves(size: Sequence[int], stride: int, device: torch.device) -> Tensor:
+    y, x, n = (torch.arange(count, device=device) for count in (*size, LOCAL // 2))
+    frequency, direction = 2 * math.pi * stride / (24 * 8 ** (n / n[-1])), 2.4 * n
+    phase = frequency * (y[:, None, None] * direction.sin() + x[:, None] * direction.cos())
+    return torch.cat([phase.cos(), phase.sin()], -1).flatten(0, 1).T / len(n) ** 0.5
+
+
+_last_waves = lru_cache(maxsize=1)(torch.inference_mode(False)(_waves))
 
 
 def waves(like: Tensor, stride: int) -> Tensor:
     """LOCAL plane waves (LOCAL, h × w), from 24 to 192 pixels long, whose squares sum to 1."""
-    y, x, n = (torch.arange(size, device=like.device) for size in (*like.shape[-2:], LOCAL // 2))
-    frequency, direction = 2 * math.pi * stride / (24 * 8 ** (n / n[-1])), 2.4 * n
-    phase = frequency * (y[:, None, None] * direction.sin() + x[:, None] * direction.cos())
-    return torch.cat([phase.cos(), phase.sin()], -1).flatten(0, 1).T / len(n) ** 0.5
+    kept = like.is_cpu and not torch.compiler.is_compiling()  # they cost more than a draw does
+    return (_last_waves if kept else _waves)(like.shape[-2:], stride, like.device)
 
 
 class NoisyHead(nn.Module):

@@ -213,7 +213,7 @@ def _score_rows(device: torch.device) -> Iterator[Row]:
     many, tenth = (partial(generalized_energy_distance, *(x[:n] for x in sets)) for n in (320, 32))
     yield Row("GED, 320 images", "32 images", many, tenth, 1)
 
-# %% ../../nbs/6_library/41_benchmark.ipynb #a1328bf5
+# %% ../../nbs/6_library/41_benchmark.ipynb #8a57cb9d
 def _escnn_encoder(widths: list[int]) -> Any:
     layers, enn, source = [], import_escnn().nn, field_type(8, "scalar")
     for level, width in enumerate(widths):
@@ -257,7 +257,7 @@ def _sample_rows(device: torch.device) -> Iterator[Row]:
         "100 forward passes",
         partial(model.sample, image, 100),
         passes,
-        3,
+        1,
     )
 
 # %% ../../nbs/6_library/41_benchmark.ipynb #833fb3b9
@@ -298,7 +298,7 @@ def _streets(folder: Path, count: int, across: int) -> Path:
             Image.fromarray(pixels).save(path)
     return path.parents[1]
 
-# %% ../../nbs/6_library/41_benchmark.ipynb #7225b5d0
+# %% ../../nbs/6_library/41_benchmark.ipynb #4b85c304
 @cache
 def _trained(folder: Path, device: torch.device) -> Run:
     settings: Any = {"window": (128, 128), "batch_size": 4, "steps": 40, "validations": 0}
@@ -342,7 +342,7 @@ def _sampler_rows(folder: Path, device: torch.device) -> Iterator[Row]:
         return lambda: run().predict(image, samples=4)
 
     small, large = predicting(512), predicting(1619)
-    yield Row("Probabilistic predict, 2.6 Mpx", "0.26 Mpx", large, small, 1, memory=False)
+    yield Row("Probabilistic predict, 2.6 Mpx", "0.26 Mpx", large, small, 3, memory=False)
 
 # %% ../../nbs/6_library/41_benchmark.ipynb #89ead8cf
 def _begun(data: Dataset, device: torch.device, **settings: Any) -> tuple[Plan, Any, Iterator]:

@@ -124,7 +124,7 @@ def hard_masks(logits: Tensor) -> Tensor:
     best, label = logits.max(2)
     return (label + 1) * (best > (best.amax((2, 3), keepdim=True) - 1).clamp_max(0))
 
-# %% ../../nbs/4_beyond/05_sampler.ipynb #6d63f664
+# %% ../../nbs/4_beyond/05_sampler.ipynb #f65dde6f
 class EnergyUNet(Sampler):
     """A U-Net that turns Gaussian noise into plausible masks."""
 
@@ -157,7 +157,7 @@ class EnergyUNet(Sampler):
         height, width = size = view.shape[-2:]
         if self.crop:
             y, x = (torch.arange(n, device=view.device) - (n - 1) / 2 for n in size)
-            middle = 2 * (-torch.hypot(y[:, None], x) / 12).exp()
+            middle = 2 * (-(y[:, None] ** 2 + x**2).sqrt() / 12).exp()
             view = torch.cat([view, middle.expand_as(view[:, :1])], 1)
         if any(odd := (0, -width % self.stride, 0, -height % self.stride)):
             view = F.pad(view, odd, "replicate")

@@ -183,7 +183,7 @@ def steerable_block(order: int, source: str, inputs: int, outputs: int, size: in
     conv = SteerableConv(steerable_basis(order, source, "regular", size), inputs, outputs)
     return _Block(conv, FieldNorm(outputs), nn.ReLU(inplace=True))
 
-# %% ../../nbs/3_kendall/03_steerable.ipynb #c5a2669d
+# %% ../../nbs/3_kendall/03_steerable.ipynb #da1717e6
 def _binomial(side: int, like: Tensor) -> Tensor:
     n = 5 - side % 2
     logs = torch.arange(1.0, n + 2, device=like.device).lgamma()
@@ -202,7 +202,7 @@ def blur_and_halve(maps: Tensor) -> Tensor:
 def in_disc(maps: Tensor) -> Tensor:
     """`maps`, faded from halfway out to zero at the edge of the largest disc that fits."""
     y, x = (torch.arange(n, device=maps.device) - (n - 1) / 2 for n in maps.shape[-2:])
-    reach = torch.hypot(y[:, None], x) / (min(maps.shape[-2:]) / 2)
+    reach = (y[:, None] ** 2 + x**2).sqrt() / (min(maps.shape[-2:]) / 2)
     return maps * (math.pi * (reach.clamp(0.5, 1.0) - 0.5)).cos().square().to(maps.dtype)
 
 # %% ../../nbs/3_kendall/03_steerable.ipynb #378d9d06

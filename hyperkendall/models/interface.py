@@ -191,7 +191,7 @@ class Model(nn.Module):
         """Rectangles that cover each slice once."""
         raise NotImplementedError
 
-# %% ../../nbs/6_library/17_interface.ipynb #272b5672
+# %% ../../nbs/6_library/17_interface.ipynb #05ba4bae
 WHOLE, TILE = 2048 * 1024, (1280, 1280)
 
 
@@ -200,6 +200,14 @@ def _spans(length: int, tile: int, overlap: float) -> list[slice]:
     gaps = math.ceil((length - tile) / (tile * (1 - overlap)))
     starts = (round(i * (length - tile) / max(gaps, 1)) for i in range(gaps + 1))
     return [slice(start, start + tile) for start in starts]
+
+
+def _snug(length: int, largest: int) -> list[slice]:
+    """The fewest spans of at most `largest` that overlap enough, each as short as it can be."""
+    shared, largest = TILE[0] // 8, largest // 32 * 32
+    count = max(1, math.ceil((length - shared) / (largest - shared)))
+    tile = 32 * math.ceil((length + (count - 1) * shared) / (32 * count))
+    return _spans(length, tile, shared / tile - 1e-9 if count > 1 else 0)
 
 
 def tiles(
@@ -220,8 +228,12 @@ def _owned(spans: Sequence[slice]) -> list[tuple[slice, slice, slice]]:
 
 def regions(size: Sequence[int], tile: Sequence[int] | None = None) -> list[Any]:
     """Each tile's rows and columns, then those that it answers for, in the image and in itself."""
-    tile = tile or (size if math.prod(size) <= WHOLE else TILE)
-    sides = (_owned(_spans(length, n, 1 / 8)) for length, n in zip(size, tile, strict=True))
+    if tile or math.prod(size) <= WHOLE:
+        spans = [_spans(length, n, 1 / 8) for length, n in zip(size, tile or size, strict=True)]
+    else:
+        rows = _snug(size[0], TILE[0])
+        spans = [rows, _snug(size[1], WHOLE // rows[0].stop)]
+    sides = map(_owned, spans)
     return [tuple(zip(*both, strict=True)) for both in itertools.product(*sides)]
 
 
@@ -269,14 +281,15 @@ def multiscale_logits(
         total += logits.softmax(0).flip(axes)
     return total.div_(len(scales) * (1 + flip)).clamp_min_(1e-30).log_()
 
-# %% ../../nbs/6_library/17_interface.ipynb #7778b206
+# %% ../../nbs/6_library/17_interface.ipynb #acf92192
 def _softmax_radius(logits: Tensor) -> Tensor:
     certain = softmax_radius(torch.zeros(1, 1, device=logits.device))
     return 1 - softmax_radius(logits) / certain
 
 
 def _entropy(logits: Tensor) -> Tensor:
-    return torch.special.entr(logits.softmax(1)).sum(1) / math.log(logits.shape[1])
+    p = logits.softmax(1)
+    return (p * p.clamp_min(1e-30).log()).sum(1).abs() / math.log(logits.shape[1])
 
 
 UNCERTAINTIES: dict[str, Callable[[Tensor], Tensor]] = {
@@ -330,7 +343,7 @@ class SamplerLoss(nn.Module):
     all_raters = False  # whether the target is (N, R, H, W), and not one rater's (N, H, W)
     asks = False  # whether it checks the target's class ids
 
-# %% ../../nbs/6_library/17_interface.ipynb #b38c810d
+# %% ../../nbs/6_library/17_interface.ipynb #26fb9e57
 class Segmenter(Model):
     """A network that gives one answer for each image. Subclasses write `heads`."""
 
@@ -360,7 +373,9 @@ class Segmenter(Model):
     def forward(self, images: Tensor, features: Any = None) -> Tensor:
         """Logits (N, classes, H, W). `features` are those of the padded images, if known."""
         padded, (height, width) = self.padded(images)
-        logits = with_two_logits(self.heads(features or padded).logits.float())
+        if padded.is_cpu and not torch.compiler.is_exporting():
+            padded = padded.contiguous(memory_format=self.layout(padded.device))
+        logits = with_two_logits(self.heads(features or padded).logits.float()).contiguous()
         return resize(resize(logits, padded.shape[-2:])[..., :height, :width], images.shape[-2:])
 
     def backbone(self) -> nn.Module:
@@ -410,7 +425,7 @@ class Segmenter(Model):
             images = [stack[index][:, *seen].to(self.device) for index in indices]
             found = self(torch.stack(images)) if at_once > 1 else [self.logits(images[0], request)]
             for index, logits in zip(indices, found, strict=True):
-                yield Piece((index, *owned), logits[:, *inner])
+                yield Piece((index, owned[0], owned[1]), logits[:, *inner])
 
 # %% ../../nbs/6_library/17_interface.ipynb #6197b2ca
 BLOCK = 16
@@ -438,7 +453,7 @@ def _streams(image: Tensor, request: Request) -> list[tuple[tuple[int, ...], int
     blocks = range(1, 1 + math.ceil(request.samples / BLOCK))
     return [(keys, BLOCK), *(((*keys, block, name), BLOCK) for block in blocks)]
 
-# %% ../../nbs/6_library/17_interface.ipynb #cc1eda30
+# %% ../../nbs/6_library/17_interface.ipynb #92d7a8ca
 def quantile_of(gaussian: Tensor) -> Tensor:
     return (1 + torch.erf(gaussian / 2**0.5)) / 2
 
@@ -550,7 +565,8 @@ class Sampler(Model):
             for crop, (_, owned, inner) in zip(crops, parts, strict=True):
                 drawn = self.drawn(crop, codes)
                 drawn = drawn._replace(masks=drawn.masks[..., *inner])
-                yield Piece((index, *owned), vote(drawn, self.num_classes).log_(), drawn)
+                logits = vote(drawn, self.num_classes).log_()
+                yield Piece((index, owned[0], owned[1]), logits, drawn)
 
 # %% ../../nbs/6_library/17_interface.ipynb #922ecb2e
 def first_layer_width(channels: int) -> int:

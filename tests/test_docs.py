@@ -68,9 +68,21 @@ def test_the_quoted_camvid_scores_are_the_recorded_ones():
         assert f"{scores['uncertainty'][name]['auroc']:.2f}" in readme
 
 
+def test_the_quoted_sizes_and_volumes_are_the_recorded_ones():
+    readme, volumes = prose(ROOT / "README.md"), result("hippocampus")
+    nodules, minutes = result("lidc-shipped")["test"], volumes["training"]["seconds"] / 60
+    assert f"Dice of {volumes['test']['dice']:.3f} after {minutes:.0f} minutes" in readme
+    assert f"{volumes['test']['size_coverage']:.0%} on the hippocampus" in readme
+    assert f"{nodules['size_coverage']:.0%} of the true sizes" in readme
+    assert f"{nodules['size_coverage']:.0%} of the raters'" in prose(CARD)
+    assert "{:.2f} to {:.2f} times".format(*nodules["size_bounds"]) in prose(CARD)
+
+
 def test_the_shipped_run_is_the_recorded_one():
     shipped = json.loads((CARD.parent / "result.json").read_bytes())
     assert shipped == result("lidc-shipped")["training"]
+    calibration = json.loads((CARD.parent / "calibration.json").read_bytes())
+    assert calibration == result("lidc-shipped")["calibration"]
     assert (CARD.parent / "model.safetensors").stat().st_size < 5e6
 
 

@@ -242,11 +242,13 @@ def _warnings(run: Run, dataset: Dataset, chosen: HeldOut, scores: dict[str, Any
         warnings.append(f"This run didn't record its labels. We read {read_as}.")
     return warnings + _one_class(scores, run.data.classes)
 
-# %% ../../nbs/6_library/36_evaluation.ipynb #f163df3f
+# %% ../../nbs/6_library/36_evaluation.ipynb #b79b1bd5
 def _with_intervals(scores: dict[str, Any], more: dict[str, Any], groups: int) -> dict[str, Any]:
     errors, scores = scores.pop("errors") | more.pop("errors"), scores | more
     reach = float(stdtrit(groups - 1, 0.975))
     intervals = {n: [scores[n] - reach * e, scores[n] + reach * e] for n, e in errors.items()}
+    for name in intervals.keys() & {"miou", "dice", "surface_dice", "size_coverage"}:
+        intervals[name] = np.clip(intervals[name], 0, 1).tolist()
     return scores | {"errors": errors, "intervals": intervals}
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SHOWN', 'CONTOURS', 'SIDE', 'COLUMNS', 'View', 'view_of', 'drawn', 'Review', 'write_review']
 
-# %% ../../nbs/6_library/34_review.ipynb #9b25185a
+# %% ../../nbs/6_library/34_review.ipynb #b8610fef
 import base64
 import csv
 import hashlib
@@ -28,10 +28,11 @@ from PIL import Image
 from ..basics import IGNORE, log, to_json, write_whole
 from ..data.check import fullest_slice
 from ..data.files import distinct
+from ..data.slices import PLANES
 from .answers import Answer
 from .inputs import DataRecord, Subject
 
-# %% ../../nbs/6_library/34_review.ipynb #ac221faf
+# %% ../../nbs/6_library/34_review.ipynb #20bc16cb
 SHOWN, CONTOURS, SIDE = 100, 6, 320  # cases with pictures, samples in each, and pixels across
 
 
@@ -65,7 +66,9 @@ def view_of(subject: Subject, found: Answer, raters: np.ndarray | None = None) -
     at: tuple[Any, ...] = ()
     if doubt.ndim == 3:
         at, image = fullest_slice(doubt), image[:1]
-        caption = f"Slice {at[-1] + 1} of {doubt.shape[len(at) - 1]}, upright"
+        axis = len(at) - 1
+        caption = f"{PLANES[axis].title()} slice {at[-1] + 1} of {doubt.shape[axis]}"
+        caption += ", counted from the feet" * (axis == 0)
     if subject.spacing:
         height, width = np.delete(subject.spacing, len(at) - 1) if at else subject.spacing
         aspect = float(height / width)
@@ -78,7 +81,12 @@ def view_of(subject: Subject, found: Answer, raters: np.ndarray | None = None) -
     small = {title: each[:, *cut].copy() for title, each in masks.items() if len(each)}
     return View(image[:3, *cut].copy(), doubt[cut].copy(), small, aspect, caption)
 
-# %% ../../nbs/6_library/34_review.ipynb #c9c79bb2
+# %% ../../nbs/6_library/34_review.ipynb #2173e4d4
+def _light(colour: Sequence[int]) -> str:
+    white = max(0, 1 - 110 / max(255 - np.dot(colour, [0.3, 0.59, 0.11]), 1))
+    return "#" + "".join(f"{round(part + white * (255 - part)):02x}" for part in colour)
+
+
 def _outlines(masks: np.ndarray, data: DataRecord) -> list[tuple[str, str]]:
     """The colour and the path of each class in each mask."""
     paths = []
@@ -87,7 +95,7 @@ def _outlines(masks: np.ndarray, data: DataRecord) -> list[tuple[str, str]]:
             lines: Any = contourpy.contour_generator(z=np.pad(mask == label, 1)).lines(0.5)
             doubled = ((2 * line - 1).round().astype(int).ravel().tolist() for line in lines)
             path = "".join("M" + " ".join(map(str, line)) for line in doubled)
-            paths.append(("#{:02x}{:02x}{:02x}".format(*data.colours[label]), path))
+            paths.append((_light(data.colours[label]), path))
     return paths
 
 
@@ -112,7 +120,7 @@ def drawn(view: View, data: DataRecord) -> dict[str, Any]:
         "caption": view.caption,
     }
 
-# %% ../../nbs/6_library/34_review.ipynb #286a1055
+# %% ../../nbs/6_library/34_review.ipynb #d201cadd
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>Cases to review</title>
@@ -132,7 +140,8 @@ th:first-child, td:first-child { text-align: left; padding-left: 0 } th { color:
 <h1>Cases to review</h1>
 <p>{{ count }} case(s), the most doubtful first{% if count > cases | length %}. This page shows
 {{ cases | length }}, and {{ table }} has them all{% endif %}. Uncertainty runs from dark blue
-for none to yellow. A size holds if the class is present.</p>
+for none to yellow. A size holds if the class is present. The expected Dice is the model's own
+guess. It sets the order, and tends to run high.</p>
 {% for note in notes %}<p class="warning">{{ note }}</p>{% endfor %}
 {% for case in cases %}{% set view, rank = case.view, loop.index %}
 <section><h2>{{ rank }}. {{ case.name }} <small>Expected Dice {{ "%.2f" % (1 - case.doubt) }}
@@ -161,10 +170,7 @@ for none to yellow. A size holds if the class is present.</p>
 def _page(cases: Sequence[dict[str, Any]], data: DataRecord, **more: Any) -> bytes:
     environment = jinja2.Environment(autoescape=True)
     environment.filters["size"] = lambda n: "–" if n is None else f"{n:,.{int(n < 100)}f}"
-    colours = {
-        name: "#{:02x}{:02x}{:02x}".format(*colour)
-        for name, colour in zip(data.classes, data.colours, strict=True)
-    }
+    colours = dict(zip(data.classes, map(_light, data.colours), strict=True))
     page = environment.from_string(_PAGE)
     return page.render(cases=cases[:SHOWN], count=len(cases), colours=colours, **more).encode()
 

@@ -51,7 +51,7 @@ from hyperkendall.training.inputs import (
 from .predicted import Prediction
 from .scoring import PixelTally, SetTally, share_of
 
-# %% ../../nbs/6_library/28_runs.ipynb #f306703d
+# %% ../../nbs/6_library/28_runs.ipynb #cbad71f7
 FORMAT = 2
 SHIPPED = {"lidc": Path(str(files("hyperkendall") / "assets" / "lidc"))}
 
@@ -108,7 +108,7 @@ class RunFolder:
             return TypeAdapter(Calibration).validate_json(file.read_bytes())
         except ValueError as error:
             raise InputError(
-                f"{file} is damaged. hyperkendall calibrate makes it again."
+                f"{file} is damaged. Delete it, and hyperkendall calibrate makes it again."
             ) from error
 
     @cached_property

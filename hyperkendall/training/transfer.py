@@ -20,7 +20,7 @@ from ..models.interface import Model, fetching_weights
 from ..models.sampler import EnergyUNet
 from .runs import SHIPPED, open_run, renamed, weights_file
 
-# %% ../../nbs/6_library/30_transfer.ipynb #759432ee
+# %% ../../nbs/6_library/30_transfer.ipynb #f63bed61
 def _is_run(source: Any) -> bool:
     return isinstance(source, str) and (source in SHIPPED or Path(source, "split.json").is_file())
 
@@ -34,13 +34,15 @@ def inherited(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     if old.model == CUSTOM:
         raise InputError(f"{source} holds a network of your own. Give one like it as `model`.")
     if named not in (None, old.model):
-        raise InputError(f"{source} holds a {old.model}, not a {named}. Leave the model out.")
+        raise InputError(f"{source} holds the model {old.model}, not {named}. Leave the model out.")
     options = {
         key: value for key, value in old.model_options.items() if key not in ("crop", "disc")
     }
     ours: dict[str, Any] = {"model": old.model, "model_options": options}
     if old.loss in ("energy", "elbo", "hyperul-later"):  # which shape the network too
         ours["loss"] = old.loss
+    if old.model == "energy-unet":
+        ours["learning_rate"] = 2e-4
     return merge(ours, settings)
 
 # %% ../../nbs/6_library/30_transfer.ipynb #b05621e3

@@ -88,7 +88,7 @@ def _show(result: dict[str, Any], as_json: bool) -> None:
     if _is_first_process():
         print(to_json(result).decode().rstrip() if as_json else "\n".join(_lines(result)))
 
-# %% ../nbs/6_library/42_cli.ipynb #d9d53e7a
+# %% ../nbs/6_library/42_cli.ipynb #de098e8d
 @app.command()
 def demo(
     out: Annotated[Path, Option(help="Where the runs and the report go.")] = Path("runs/demo"),
@@ -101,7 +101,7 @@ def demo(
 
 @data_app.command()
 def get(
-    name: Annotated[str, Argument(help="camvid, lidc or lidc-crops.")], directory: Path
+    name: Annotated[str, Argument(help="camvid, dubai, lidc or lidc-crops.")], directory: Path
 ) -> None:
     """Download a public data set into a folder of its own in DIRECTORY."""
     print(hk.get_data(name, directory))

@@ -36,7 +36,8 @@ def test_check_train_evaluate_predict(lesions, tmp_path):
     assert scores["class_iou"]["$never$"] is None and scores["class_iou"]["=lesion"] > 0.2
     hyperkendall("predict", run, lesions / "images/case00.png", "--out", tmp_path / "out")
     names = sorted(path.name for path in (tmp_path / "out").iterdir())
-    assert names == ["case00_mask.png", "case00_overlay.png", "case00_uncertainty.png"]
+    pictures = ["case00_mask.png", "case00_overlay.png", "case00_uncertainty.png"]
+    assert names == [".cases.json", *pictures, "cases.csv", "report.html"]
 
 
 def test_a_question_comes_with_its_answer_and_json_is_always_json(lesions, tmp_path):

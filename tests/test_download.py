@@ -15,8 +15,10 @@ from hyperkendall.data.download import SOURCES, get_data
 from hyperkendall.data.layouts import open_dataset
 
 NODULE = "repo/data/LIDC-IDRI-slices/LIDC-IDRI-0001/nodule-0"
+TILE = "repo/Semantic segmentation dataset/Tile 1"
 ARCHIVES = {
     "camvid": [["repo/CamVid/train/a.png", "repo/CamVid/trainannot/a.png", "repo/other/b.png"]],
+    "dubai": [[f"{TILE}/images/image_part_001.jpg", f"{TILE}/masks/image_part_001.png"]],
     "lidc": [[f"{NODULE}/images/slice-0.png", f"{NODULE}/mask-0/slice-0.png"]],
     "lidc-crops": [
         [f"{split}/images/P/z-1_c0.png", f"{split}/gt/P/z-1_c0_l0.png"]

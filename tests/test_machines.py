@@ -24,7 +24,10 @@ class PooledLayouts(TorchDispatchMode):
         return function(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("name", [n for n in MODELS if n not in ("resnet18", "segformer")])
+NEVER_POOL = ("resnet18", "segformer", "frozen-resnet18", "frozen-dinov2")
+
+
+@pytest.mark.parametrize("name", [n for n in MODELS if n not in NEVER_POOL])
 def test_only_cpus_and_cuda_pool_with_channels_last(name):
     """The meta device stands in for MPS, and takes the same branch."""
     assert fast_layout(torch.device("mps")) == fast_layout(torch.device("meta"))

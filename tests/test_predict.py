@@ -64,9 +64,11 @@ def test_two_commands_into_one_folder_lose_and_mix_nothing(tmp_path, caplog):
     before, second = pictures(first), predict("lidc", b, out)
     assert pictures(first) == before and second[0].name == "slice-0_2_mask.png"
     assert "slice-0_2" in caplog.text and predict("lidc", b, out) == second
+    rows = (out / "cases.csv").read_text().splitlines()[1:]
+    assert sorted(row.split(",")[0] for row in rows) == ["slice-0", "slice-0_2"]
 
     again = predict("lidc", a, out, samples=1, seed=5)
-    assert again == first[:4] and set(out.iterdir()) == {*again, *second}
+    assert again == first[:4] and set(out.glob("*.png")) == {*again, *second}
 
 
 def test_inputs_with_one_name_both_get_outputs(run, tmp_path):

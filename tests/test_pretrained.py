@@ -22,6 +22,14 @@ def test_a_run_starts_from_another(tmp_path, model):
     for name, weight in load_model(second).named_parameters():
         assert torch.allclose(weight, expected[name], atol=1e-6), name
 
-    for other, settings in [(synthetic_lesions((2,)), {"model": model}), (data, {"model": "unet"})]:
-        with pytest.raises(InputError, match="another model's"):
-            train(other, tmp_path / "third", pretrained=str(first), **settings, **BRIEF)
+    for start, cause in [(first, f"holds the model {model}"), (source, "another model's")]:
+        with pytest.raises(InputError, match=cause):
+            train(data, tmp_path / "third", pretrained=str(start), model="unet", **BRIEF)
+
+    grey = load_model(train(synthetic_lesions((2,)), tmp_path / "grey", pretrained=first, **BRIEF))
+    kept = [
+        torch.allclose(weight, expected[name], atol=1e-6)
+        for name, weight in grey.named_parameters()
+        if weight.shape == expected[name].shape
+    ]
+    assert grey.num_classes == 2 and len(kept) > 20 and all(kept)

@@ -12,7 +12,7 @@ from conftest import save
 
 from hyperkendall.basics import InputError
 from hyperkendall.data.download import SOURCES, get_data
-from hyperkendall.data.layouts import open_dataset
+from hyperkendall.data.layouts import DUBAI, open_dataset
 
 NODULE = "repo/data/LIDC-IDRI-slices/LIDC-IDRI-0001/nodule-0"
 TILE = "repo/Semantic segmentation dataset/Tile 1"
@@ -32,6 +32,7 @@ def served(tmp_path, monkeypatch):
     """The folder behind every source's addresses."""
     root = tmp_path / "server"
     picture = save(root / "picture.png", np.eye(8, dtype=np.uint8))
+    land = save(root / "land.png", np.uint8([*DUBAI.values()])[np.eye(8, dtype=int)])
     handler = partial(http.server.SimpleHTTPRequestHandler, directory=root)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         for name, source in list(SOURCES.items()):
@@ -39,7 +40,7 @@ def served(tmp_path, monkeypatch):
             for index, members in enumerate(ARCHIVES[name]):
                 with tarfile.open(root / f"{name}{index}.tar.gz", "w:gz") as tar:
                     for member in members:
-                        tar.add(picture, member)
+                        tar.add(land if name == "dubai" else picture, member)
                 urls.append(f"http://127.0.0.1:{server.server_port}/{name}{index}.tar.gz")
             monkeypatch.setitem(SOURCES, name, dataclasses.replace(source, urls=tuple(urls)))
         monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -88,7 +88,7 @@ def _examples(run: Run, size: Sequence[int]) -> dict[str, Tensor]:
         )
     return inputs
 
-# %% ../../nbs/6_library/38_onnx.ipynb #86a5295c
+# %% ../../nbs/6_library/38_onnx.ipynb #1b68c66d
 def export(
     run: str | os.PathLike,
     out: str | Path,
@@ -96,7 +96,11 @@ def export(
     model: nn.Module | None = None,
 ) -> Path:
     """Write a run as ONNX, for images of `size` (height, width)."""
-    optional("onnxscript", "onnx")
+    op = optional("onnxscript", "onnx").opset18
+
+    def hypot(a: Any, b: Any) -> Any:  # which torch has no translation for
+        return op.Sqrt(op.Add(op.Mul(a, a), op.Mul(b, b)))
+
     opened, out = load(run, model, "cpu"), Path(out)
     if out.suffix != ".onnx":
         raise InputError(f"{out} must end in .onnx.")
@@ -114,6 +118,7 @@ def export(
                 if "noise" in inputs
                 else ["logits", "probabilities"],
                 dynamic_shapes=[{0: free}, {0: free, 1: free}][: len(inputs)],
+                custom_translation_table={torch.ops.prims.hypot.default: hypot},
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

@@ -1,7 +1,5 @@
 """Every model exports to ONNX, and onnxruntime gives the same outputs."""
 
-import logging
-
 import numpy as np
 import onnxruntime
 import pytest
@@ -21,16 +19,9 @@ SETTINGS["gated"] = SETTINGS["gaussian"] | {"loss": "energy"}
 SETTINGS["zoomed, with the later form"] = {"model": "unet", "zoom": 0.5, "loss": "hyperul-later"}
 
 
-@pytest.fixture(autouse=True)
-def no_trace(monkeypatch):
-    """pytest listens to every logger, and torch then writes out each graph that it makes."""
-    monkeypatch.setattr(logging.getLogger("torch.__trace"), "addHandler", lambda handler: None)
-    monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])
-
-
 @pytest.mark.parametrize("name", SETTINGS)
 def test_onnxruntime_gives_the_same_outputs(tmp_path, name):
-    brief = {"steps": 4, "batch_size": 2, "pretrained": False, "window": (48, 48)}
+    brief = {"steps": 12, "batch_size": 2, "pretrained": False, "window": (48, 48)}
     run = hk.train(synthetic_lesions((4,)), tmp_path / "run", **SETTINGS[name], **brief)
     session = onnxruntime.InferenceSession(hk.export(run, tmp_path / "model.onnx"))
     rng = np.random.default_rng(0)

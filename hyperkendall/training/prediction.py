@@ -234,7 +234,7 @@ def _warnings(run: Run, outputs: Outputs, classes: set[int]) -> list[str]:
         )
     return warnings
 
-# %% ../../nbs/6_library/37_prediction.ipynb #f9e9a33d
+# %% ../../nbs/6_library/37_prediction.ipynb #dfa97e8a
 def predict(
     run: str | os.PathLike,
     images: str | Path | Sequence[str | Path],
@@ -260,7 +260,8 @@ def predict(
         if run.data.classes != SUBMISSIONS[submission]:
             raise InputError(f"The run wasn't trained on the classes of {submission}.")
     places, review = _places(_inputs(images, run, at), out, request, submission), Review(run.data)
-    outputs, written, failed, classes = Outputs(list(places.values())), [], [], set[int]()
+    outputs, classes = Outputs(list(places.values())), set[int]()
+    written, failed = list[Path](), list[str]()
     marks = run.data.slicing.files if run.data.slicing else ()
     for path, place in progress(list(places.items()), "Predicting"):
         try:

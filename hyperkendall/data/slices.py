@@ -172,7 +172,7 @@ def choose_slicing(data: Dataset, found: Survey) -> Slicing:
     files = tuple(data.reading.get("channels", ()))
     return Slicing(int(axis), tuple(spacing.tolist()), neighbours, intensities, files)
 
-# %% ../../nbs/6_library/16_slices.ipynb #952650db
+# %% ../../nbs/6_library/16_slices.ipynb #13890e63
 def _on_disk(arrays: Sequence[np.ndarray], file: Any) -> list[tuple[int, Any, tuple[int, ...]]]:
     places = []
     for array in arrays:
@@ -188,13 +188,13 @@ def _slice(stack: Stack, masks: np.ndarray, index: int) -> Arrays:
 
 def training_slices(cases: Sequence[Case], slicing: Slicing) -> tuple[list[Case], Survey]:
     """Each slice of the scans as a case, with their sizes and raters."""
-    prepared, marked, blank, found = [], [], [], Survey()
+    prepared, marked, blank, found = [], list[Any](), list[Any](), Survey()
     with tempfile.TemporaryFile() as file:
         for case in progress(cases, "Slicing"):
             scan, masks = case.read()
             stack = slicing.stack(scan, case.spacing or (), case.name)
-            ids = stack.arranged(torch.from_numpy(masks))
-            ids = F.interpolate(ids, stack.planes.shape[2:], mode="nearest-exact").numpy()
+            stored = stack.arranged(torch.from_numpy(masks))
+            ids = F.interpolate(stored, stack.planes.shape[2:], mode="nearest-exact").numpy()
             places = _on_disk([stack.planes.half().numpy(), ids], file)
             drawn = ((ids > 0) & (ids != IGNORE)).any((0, 2, 3))
             prepared.append((case, replace(stack, planes=torch.empty(0)), places, drawn))

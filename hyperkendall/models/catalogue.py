@@ -309,7 +309,7 @@ def build_loss(name: str, options: Mapping[str, Any]) -> Callable[..., Any]:
         return partial(make, **arguments)
     return validated(make, arguments, f"option of the loss {name}")
 
-# %% ../../nbs/6_library/19_catalogue.ipynb #7dade5db
+# %% ../../nbs/6_library/19_catalogue.ipynb #ebfc9aa3
 class WithPoincareHead(Segmenter):
     """`network`, followed by logistic regression in the ball of curvature -`c`."""
 
@@ -324,7 +324,8 @@ class WithPoincareHead(Segmenter):
         return self.network.features(self.standardise(images))
 
     def heads(self, images: Any) -> Heads:
-        heads = self.network.heads(images if isinstance(images, list) else self.standardise(images))
+        seen: Any = images if isinstance(images, list) else self.standardise(images)
+        heads = self.network.heads(seen)
         return heads._replace(logits=self.head(with_two_logits(heads.logits)))
 
     def detail_loss(self, logits: Tensor, target: Tensor) -> Tensor:

@@ -94,7 +94,7 @@ class UNet(Segmenter):
     def heads(self, images: Tensor) -> Heads:
         return Heads(self.classifier(self.encoder(self.standardise(images))))
 
-# %% ../../nbs/2_hyperul/06_segmenters.ipynb #4915f0b1
+# %% ../../nbs/2_hyperul/06_segmenters.ipynb #93a88cc7
 def timm_encoder(name: str, channels: int, source: str | None = None) -> nn.Module:
     """The feature maps of a timm network, with weights from `source`: a name or a file."""
     import timm  # slow to import
@@ -107,7 +107,7 @@ def timm_encoder(name: str, channels: int, source: str | None = None) -> nn.Modu
     if source is None:
         return timm.create_model(name, **options)
     with fetching_weights(source):
-        make = partial(timm.create_model, pretrained=True, **options)
+        make: Any = partial(timm.create_model, pretrained=True, **options)
         if Path(source).suffix != ".safetensors":
             if Path(source).exists():
                 raise ValueError("it is not a .safetensors file")

@@ -113,7 +113,7 @@ def _read_scans(paths: Sequence[Path], scaling: Scaling) -> tuple[np.ndarray, Gr
     ]
     return np.concatenate(scaled), grids[0]
 
-# %% ../../nbs/6_library/26_inputs.ipynb #b7f8e425
+# %% ../../nbs/6_library/26_inputs.ipynb #7c55c839
 def _index(at: Sequence[float], mm: bool, shape: Sequence[int], grid: Grid | None) -> list[int]:
     if mm and not grid:
         raise InputError("A position in mm needs a scan. For a picture, give x and y in pixels.")
@@ -142,17 +142,19 @@ class Crop:
         pairs = zip(self.centre[-2:], self.size, strict=True)
         return [np.arange(side) + at - side // 2 for at, side in pairs]
 
+    def _plane(self, maps: Any) -> Any:
+        return maps[..., *self.centre[:-2], :, :]
+
     def cut(self, maps: np.ndarray) -> np.ndarray:
         """Beyond the frame, the nearest pixel repeats."""
         rows, columns = self._indices()
-        plane = maps[..., *self.centre[:-2], :, :]
-        return plane.take(rows, -2, mode="clip").take(columns, -1, mode="clip")
+        return self._plane(maps).take(rows, -2, mode="clip").take(columns, -1, mode="clip")
 
-    def pasted(self, maps: np.ndarray) -> np.ndarray:
+    def pasted(self, maps: Any) -> np.ndarray:
         whole = np.zeros((*maps.shape[:-2], *self.shape), maps.dtype)
         (rows, columns), (height, width) = self._indices(), self.shape[-2:]
         down, across = (rows >= 0) & (rows < height), (columns >= 0) & (columns < width)
-        plane = whole[..., *self.centre[:-2], :, :]
+        plane = self._plane(whole)
         plane[..., *np.ix_(rows[down], columns[across])] = maps[..., *np.ix_(down, across)]
         return whole
 

@@ -146,7 +146,7 @@ def _grid_of(header: Any) -> Grid:
     origin[:n], steps[:n, :n] = header.GetOrigin()[:n], scaled[:n, :n]
     return Grid((*header.GetSize(), 1, 1)[:3], origin, steps)
 
-# %% ../../nbs/6_library/04_scans.ipynb #f74ac91b
+# %% ../../nbs/6_library/04_scans.ipynb #e3f9f6bb
 def is_dicom(path: Path) -> bool:
     """By its extension or, since many have none, by its first bytes."""
     if suffix_of(path.name) == ".dcm":
@@ -185,10 +185,10 @@ def _in_order(folder: Path) -> tuple[list[Path], Grid]:
 
 def _check_gaps(folder: Path, files: Sequence[Path], gaps: np.ndarray) -> None:
     if gaps.min() < 1e-3:
-        twins = " and ".join(file.name for file in files[gaps.argmin() :][:2])
+        twins = " and ".join(file.name for file in files[int(gaps.argmin()) :][:2])
         raise InputError(f"{folder} has two slices at one position: {twins}.")
     if gaps.max() > 1.2 * gaps.min():
-        around = " and ".join(file.name for file in files[gaps.argmax() :][:2])
+        around = " and ".join(file.name for file in files[int(gaps.argmax()) :][:2])
         raise InputError(
             f"{folder} has a missing slice, or uneven ones: {around} are {gaps.max():.3g} mm "
             f"apart, and others {gaps.min():.3g}."
@@ -249,7 +249,7 @@ def write_scan(path: Path, upright: np.ndarray, grid: Grid, source: str = "") ->
     finally:
         partial.unlink(missing_ok=True)
 
-# %% ../../nbs/6_library/04_scans.ipynb #7a3870b2
+# %% ../../nbs/6_library/04_scans.ipynb #5bebe85b
 def is_scan(path: Path) -> bool:
     if path.is_dir() or suffix_of(path.name) in SCAN_SUFFIXES:
         return True
@@ -267,9 +267,9 @@ def find_scans(files: Mapping[str, str]) -> dict[str, str]:
     for folder, names in slices.items():
         optional("SimpleITK", "medical")
         paths, series = [Path(files[name]) for name in names], []
-        for path in paths:
+        for file in paths:
             with suppress(InputError):  # reported when the scan is read
-                series.append(_series_of(_header(path)))
+                series.append(_series_of(_header(file)))
         if len(set(series)) < len(series):
             found[f"{folder or paths[0].absolute().parent.name}.dcm"] = str(paths[0].parent)
         else:

@@ -22,7 +22,7 @@ from torch import Tensor
 from ..basics import IGNORE, InputError, progress
 from .cases import Arrays, Case, Dataset, Survey, spread
 
-# %% ../../nbs/6_library/16_slices.ipynb #294ee63d
+# %% ../../nbs/6_library/16_slices.ipynb #a79a6f3c
 AIR = -500
 
 
@@ -47,7 +47,7 @@ class Intensity:
 
     def __call__(self, voxels: np.ndarray) -> np.ndarray:
         if self.method == "ct":
-            return (voxels.clip(self.low, self.high) - self.mean) / self.std
+            return (np.clip(voxels, self.low, self.high) - self.mean) / self.std
         if not (inside := voxels[voxels > voxels.min()]).size:
             return np.zeros_like(voxels)
         return (voxels - float(inside.mean(dtype=float))) / float(inside.std(dtype=float) or 1)

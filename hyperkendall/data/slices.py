@@ -22,7 +22,7 @@ from torch import Tensor
 from ..basics import IGNORE, InputError, progress
 from .cases import Arrays, Case, Dataset, Survey, spread
 
-# %% ../../nbs/6_library/16_slices.ipynb #294ee63d
+# %% ../../nbs/6_library/16_slices.ipynb #a79a6f3c
 AIR = -500
 
 
@@ -47,7 +47,7 @@ class Intensity:
 
     def __call__(self, voxels: np.ndarray) -> np.ndarray:
         if self.method == "ct":
-            return (voxels.clip(self.low, self.high) - self.mean) / self.std
+            return (np.clip(voxels, self.low, self.high) - self.mean) / self.std
         if not (inside := voxels[voxels > voxels.min()]).size:
             return np.zeros_like(voxels)
         return (voxels - float(inside.mean(dtype=float))) / float(inside.std(dtype=float) or 1)
@@ -172,7 +172,7 @@ def choose_slicing(data: Dataset, found: Survey) -> Slicing:
     files = tuple(data.reading.get("channels", ()))
     return Slicing(int(axis), tuple(spacing.tolist()), neighbours, intensities, files)
 
-# %% ../../nbs/6_library/16_slices.ipynb #952650db
+# %% ../../nbs/6_library/16_slices.ipynb #13890e63
 def _on_disk(arrays: Sequence[np.ndarray], file: Any) -> list[tuple[int, Any, tuple[int, ...]]]:
     places = []
     for array in arrays:
@@ -188,13 +188,13 @@ def _slice(stack: Stack, masks: np.ndarray, index: int) -> Arrays:
 
 def training_slices(cases: Sequence[Case], slicing: Slicing) -> tuple[list[Case], Survey]:
     """Each slice of the scans as a case, with their sizes and raters."""
-    prepared, marked, blank, found = [], [], [], Survey()
+    prepared, marked, blank, found = [], list[Any](), list[Any](), Survey()
     with tempfile.TemporaryFile() as file:
         for case in progress(cases, "Slicing"):
             scan, masks = case.read()
             stack = slicing.stack(scan, case.spacing or (), case.name)
-            ids = stack.arranged(torch.from_numpy(masks))
-            ids = F.interpolate(ids, stack.planes.shape[2:], mode="nearest-exact").numpy()
+            stored = stack.arranged(torch.from_numpy(masks))
+            ids = F.interpolate(stored, stack.planes.shape[2:], mode="nearest-exact").numpy()
             places = _on_disk([stack.planes.half().numpy(), ids], file)
             drawn = ((ids > 0) & (ids != IGNORE)).any((0, 2, 3))
             prepared.append((case, replace(stack, planes=torch.empty(0)), places, drawn))

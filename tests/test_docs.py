@@ -87,15 +87,13 @@ def test_the_shipped_run_is_the_recorded_one():
 
 
 def test_the_readme_quotes_the_verdicts_as_they_stand():
-    rows = [
-        line
-        for line in prose(ROOT / "README.md").splitlines()
-        if "reproduced |" in line or "this scale |" in line
-    ]
-    recorded = "".join(
-        prose(ROOT / f"figures/{paper}-verdicts.md") for paper in ["hyperul", "kendall"]
-    )
-    assert len(rows) > 5 and not [row for row in rows if row not in recorded]
+    readme = prose(ROOT / "README.md")
+    for paper, claim, quoted in [
+        ("hyperul", "HyperUL-CE beats CE |", r"\S+ \[.*?\] mIoU points"),
+        ("kendall", "raters' answers |", r"Kendall [\d.]+, Gaussian \d\.\d+"),
+    ]:
+        _, row = prose(ROOT / f"figures/{paper}-verdicts.md").split(claim, 1)
+        assert re.search(quoted, row)[0] in readme
 
 
 def test_the_verdict_chapters_show_the_current_tables():

@@ -108,7 +108,7 @@ def setting_claim(results: Results, option: str, table: str) -> Claim:
     text, rung = f"{option} = {chosen:g} is best", f"rung {first[0]}, {data}"
     return Claim(text, f"§V-C, Table {table}", evidence, [*leads.values()], LEAST_MIOU, rung, 2)
 
-# %% ../../nbs/5_reproduction/12_claims.ipynb #c3ca3006
+# %% ../../nbs/5_reproduction/12_claims.ipynb #e5932314
 def _mean(results: Results, path: str) -> np.ndarray:
     """(baseline or HyperUL, seed): a mean over all networks and data sets."""
     if path not in results.scores:
@@ -133,9 +133,9 @@ def uncertainty_claims(results: Results) -> Iterator[Claim]:
         100 * _mean(results, f"stages.-1.boundary{among}")[1]
         for among in ("", "_among_uncertain", "_among_wrong")
     )
-    for text, share, least in [
-        ("Uncertain pixels gather at boundaries", unsure, edge),
-        ("Most wrong pixels are at boundaries", wrong, 50),
+    for text, place, share, least in [
+        ("Uncertain pixels gather at boundaries", "§I", unsure, edge),
+        ("Most wrong pixels are near boundaries, if near is our band", "Abstract", wrong, 50),
     ]:
         evidence = (
             f"{share.mean():.0f}% of them lie on one, and {edge.mean():.0f}% of all pixels do. "
@@ -162,17 +162,14 @@ def training_claims(results: Results) -> Iterator[Claim]:
         text = "HyperUL's regions are more coherent and complete"
         yield Claim(text, "§V-B, Figs. 6 to 9", evidence, [Effect(ours - usual)], 1, "rung 3")
 
-# %% ../../nbs/5_reproduction/12_claims.ipynb #a5591301
+# %% ../../nbs/5_reproduction/12_claims.ipynb #3432c93d
 def hierarchy_claims(results: Results) -> Iterator[Claim]:
     for data in results.data_with(file="delta.json"):
         found = results.read(f"{data}-delta.json")
         for kind in (kind for kind in ("images", "pixels") if kind in found):
             ours, *noise = (found[kind][key] for key in ("data", "same_covariance", "isotropic"))
-            lead = min(
-                (n["mean"] - ours["mean"]) / math.hypot(n["std"], ours["std"]) for n in noise
-            )
-            lower = ours["mean"] < noise[0]["mean"]
-            verdict = SUPPORTED if lead > 2 else UNDECIDED if lower else CONTRADICTED
+            leads = [(n["mean"] - ours["mean"]) / math.hypot(n["std"], ours["std"]) for n in noise]
+            verdict = SUPPORTED if min(leads) > 2 else CONTRADICTED if leads[0] < -2 else UNDECIDED
             evidence = (
                 f"δ is {ours['mean']:.2f}, where theirs is {PRINTED_DELTA}. In the same "
                 f"{found[kind]['dimensions']} dimensions, noise of the same covariance has "
@@ -193,8 +190,8 @@ def curvature_claim() -> Claim:
         "At three curvatures, the weights equal those from the outputs' Euclidean length "
         f"to {digits} decimal places."
     )
-    text = "Hyperbolic space gives weights that Euclidean space can't"
-    return Claim(text, "§I", evidence, verdict=FALSE if digits > 6 else SUPPORTED)
+    text = "The weights need hyperbolic space"
+    return Claim(text, "our reading of §I", evidence, verdict=FALSE if digits > 6 else SUPPORTED)
 
 # %% ../../nbs/5_reproduction/12_claims.ipynb #51b3dbff
 def hyperul_claims(results: Results, *more: Results) -> list[Claim]:

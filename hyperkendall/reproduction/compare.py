@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['Comparison', 'compare']
 
-# %% ../../nbs/5_reproduction/09_compare.ipynb #3d26c647
+# %% ../../nbs/5_reproduction/09_compare.ipynb #21a0a453
 import io
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +31,7 @@ from hyperkendall.reproduction.running import (
 )
 from .study import Experiment, Preset
 
-# %% ../../nbs/5_reproduction/09_compare.ipynb #14555a92
+# %% ../../nbs/5_reproduction/09_compare.ipynb #427a184c
 @dataclass
 class Comparison:
     """Each candidate's effect over the baseline. A gain is more mIoU, or less GED."""
@@ -43,11 +42,7 @@ class Comparison:
 
     @property
     def intervals(self) -> dict[str, Interval]:
-        return {k: gain.interval(len(self.gains), self._scenes) for k, gain in self.gains.items()}
-
-    @property
-    def _scenes(self) -> bool:
-        return not any(math.isnan(g.interval(scenes=True).low) for g in self.gains.values())
+        return {k: gain.interval(len(self.gains), scenes=True) for k, gain in self.gains.items()}
 
     @property
     def _unit(self) -> tuple[str, int]:
@@ -69,8 +64,7 @@ class Comparison:
     @property
     def _method(self) -> str:
         pairs = min(len(gain.values) for gain in self.gains.values())
-        luck = "and of test cases" if self._scenes else "alone, as a fold has too few patients"
-        return f"From {pairs} paired runs. The 95% intervals cover the luck of seeds {luck}."
+        return f"From {pairs} paired runs. The 95% intervals cover the luck of seeds and patients."
 
     def __str__(self) -> str:
         return "\n".join([*itertools.starmap(self._sentence, self.intervals.items()), self._method])
@@ -84,7 +78,7 @@ class Comparison:
             plt.close(captioned_chart(figure, ax, self._method))
         return figure
 
-# %% ../../nbs/5_reproduction/09_compare.ipynb #7f5302d2
+# %% ../../nbs/5_reproduction/09_compare.ipynb #9dceac69
 def _candidates(models: Sequence[str], losses: Sequence[str]) -> dict[str, dict[str, str]]:
     given = [
         [(key, name) for name in ([names] if isinstance(names, str) else names)]
@@ -99,8 +93,8 @@ def _candidates(models: Sequence[str], losses: Sequence[str]) -> dict[str, dict[
 
 def _common_score(study: Study, runs: Sequence[Experiment]) -> str:
     plans = [study.plan(run) for run in runs]
-    if not plans[0].data.cases("test"):
-        raise InputError("This data has no test cases, so use two or more folds.")
+    for note in plans[0].data.notes:
+        log.warning(note)
     as_sets = {p.run.config.loss in ("elbo", "energy") or max(p.found.raters) > 1 for p in plans}
     if len(as_sets) > 1:
         raise InputError("With one rater, compare samplers and other models separately.")
@@ -130,6 +124,10 @@ def compare(
     ]
     check_named(runs)
     study = Study("compared", Preset(), None, Path(out), device)
+    for fold in {run.fold for run in runs}:
+        if len({case.group for case in study.data(data, fold).cases("test")}) < 2:
+            advice = "Use fewer folds, or get more data." if fold else "Use two or more folds."
+            raise InputError(f"Each test set needs two or more patients or groups. {advice}")
     score = _common_score(study, runs[: len(candidates)])
     check_study(study, runs)
     log.info(f"Comparing {len(candidates)} candidates on {seeds * folds} seeds: {len(runs)} runs.")

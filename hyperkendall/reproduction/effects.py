@@ -84,9 +84,9 @@ def effect(score: str, *pairs: tuple[Selection, Selection], scale: float = 100) 
     folds = pd.factorize(first["fold"].map(str))[0] if "fold" in first else None
     return Effect(gaps[:, 0], folds, gaps[:, 1:] if columns[1:] else None)
 
-# %% ../../nbs/5_reproduction/07_effects.ipynb #03b21652
+# %% ../../nbs/5_reproduction/07_effects.ipynb #7ec662f5
 SUPPORTED, CONTRADICTED, UNDECIDED = "supported", "contradicted at our scale", "undecided"
-BOUNDED, FALSE = "no effect larger than", "false by algebra"
+BOUNDED, FALSE = "no gain larger than", "false by algebra"
 
 
 @dataclass(frozen=True)
@@ -122,9 +122,8 @@ def _decided(claim: Claim, tests: int) -> Claim:
         verdict, weakest = UNDECIDED, min(found, key=lambda gain: gain.mean)
         if not math.isnan(found[weakest].high):
             seeds = weakest.seeds_for(max(weakest.mean, claim.least - weakest.mean, 1e-9), tests)
-            more = (
-                f" If that mean holds, {seeds} seeds would decide. We have {len(weakest.values)}."
-            )
+            needed = f"{seeds} seeds" if seeds < 1000 else "over a thousand seeds"
+            more = f" If that mean holds, {needed} would decide. We have {len(weakest.values)}."
     evidence = claim.evidence.replace("{}", found[weakest].text(claim.digits)) + more
     return replace(claim, verdict=verdict, evidence=evidence)
 

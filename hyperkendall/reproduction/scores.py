@@ -257,7 +257,7 @@ def score_blind(data: Dataset, preset: Preset, seed: int) -> dict[str, Any]:
         )
     }
 
-# %% ../../nbs/5_reproduction/04_scores.ipynb #83090292
+# %% ../../nbs/5_reproduction/04_scores.ipynb #65df41da
 def score_own(run: Run, data: Dataset, preset: Preset, folded: bool = False) -> dict[str, Any]:
     found = {}
     for split in (split for split in ("val", "test") if data.cases(split)):
@@ -286,6 +286,6 @@ def score_cohort(
     """The scores of runs of one family."""
     if (family := planned[0].family) in (*PAPERS, "pilot"):
         return score_rung(runs, planned, data, preset)
-    own = partial(score_own, folded=bool(planned[0].fold))
+    own = partial(score_own, folded=family == "compared" or bool(planned[0].fold))
     score: Any = {"latents": score_latent, "samplers": score_sampler}.get(family, own)
     return [score(run, data, preset) for run in runs]

@@ -130,7 +130,7 @@ def check_settings(settings: Mapping[str, Any]) -> Settings:
         complete_options(chosen["model"], config.model_options)
     return chosen | {key: getattr(config, key) for key in given}
 
-# %% ../../nbs/6_library/20_config.ipynb #9f7e895f
+# %% ../../nbs/6_library/20_config.ipynb #99c9726f
 def _layered(
     given: Settings, data: Dataset, found: Survey, paper: bool, slicing: Slicing | None
 ) -> Settings:
@@ -141,9 +141,9 @@ def _layered(
         layers[-1].pop("encoder_rate", None)
     if given.get("loss") == "energy":
         layers[-1].pop("loss_options", None)  # which are the ELBO's
-    loss = loss_entry(merge(*layers, given)["loss"])
-    as_printed = [model.recipe(facts, True), model.paper, loss.paper] if paper else []
-    merged = merge(*layers, loss.defaults, *as_printed, given)
+    as_printed = [model.recipe(facts, True), model.paper] if paper else []
+    loss = loss_entry(merge(*layers, *as_printed, given)["loss"])
+    merged = merge(*layers, loss.defaults, *as_printed, loss.paper if paper else {}, given)
     each = min(16, max(4, 2**18 // math.prod(merged["window"])))
     merged["window"] = [side + -side % model.stride for side in merged["window"]]
     return {"batch_size": each * int(os.getenv("WORLD_SIZE", 1))} | merged

@@ -26,6 +26,7 @@ def test_check_train_evaluate_predict(lesions, tmp_path):
 
     run = tmp_path / "run"
     options = ["--config", tmp_path / "tiny.toml", "--steps", 150, "--tracker", "tensorboard"]
+    options += ["--loss", "hyperul"]
     trained = hyperkendall("train", lesions, "--out", run, "--json", *options)
     assert strict(trained.stdout)["steps"] == 150
     assert trained.stderr.startswith("Device: ")

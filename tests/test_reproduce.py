@@ -183,12 +183,12 @@ def test_six_runs_train_six_times_and_read_the_data_once(tmp_path, monkeypatch):
     assert not list(tmp_path.rglob("checkpoint.*"))
 
 
-def test_compare_on_the_command_line_resumes_with_another_candidate(tmp_path):
+def test_compare_on_the_command_line_resumes_with_another_candidate(lesions, tmp_path):
     (tmp_path / "small.toml").write_text("window = [32, 32]\nbatch_size = 2\nvalidations = 0")
-    command = ["compare", "synthetic-lesions", "--out", "out", "--config", "small.toml"]
+    command = ["compare", lesions, "--out", "out", "--config", "small.toml"]
     command += ["--steps", "2", "--seeds", "1", "--folds", "2", "--jobs", "1", "--model", "unet"]
     first = hyperkendall(*command, "--loss", "ce", "--loss", "ce-focal", cwd=tmp_path)
-    assert "unet with ce-focal" in first.stdout and "in GED" in first.stdout
+    assert "unet with ce-focal" in first.stdout and "points of mIoU" in first.stdout
     assert "to go" in first.stderr and (tmp_path / "out/comparison.png").is_file()
     second = hyperkendall(*command, "--loss", "ce", "--loss", "hyperul", cwd=tmp_path)
     assert "2 of 2 runs" in second.stderr and "focal" not in second.stdout

@@ -40,7 +40,7 @@ from .realtime import STDC, BiSeNetV2
 from .sampler import EnergyUNet, GatedUNet
 from .segmenters import FrozenNet, PyramidNet, SegFormer, UNet
 
-# %% ../../nbs/6_library/19_catalogue.ipynb #6c7e6663
+# %% ../../nbs/6_library/19_catalogue.ipynb #1bda9f6a
 @dataclass(frozen=True)
 class Facts:
     """What a recipe may depend on: the training images, and what the user has set."""
@@ -70,8 +70,9 @@ def segmenter_recipe(facts: Facts, paper: bool) -> Settings:
         deep = {"model_options": {"widths": widths}} if facts.given["model"] == "unet" else {}
         return _SCANS | {"window": window} | deep
     if not paper:
-        tuned = {*facts.given.get("loss_options", ())} & {"variant", "t", "h_r", "o_r", "normalise"}
-        return {"loss": "hyperul" if tuned else "ce-jaccard", "window": facts.window(256)}
+        options = {*facts.given.get("loss_options", ())}  # those that only HyperUL takes select it
+        theirs = options - {*complete_loss_options("ce-jaccard", {})}
+        return {"loss": "hyperul" if theirs else "ce-jaccard", "window": facts.window(256)}
     schedule = {"steps": 80_000, "warmup": 1000 / 80_000, "learning_rate": 1.5e-3}
     windows = {"window": (512, 1024), "scales": (0.5, 2.0)}
     return _BOTH_PAPERS | schedule | windows | {"loss": "hyperul", "encoder_rate": 1.0}

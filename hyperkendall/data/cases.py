@@ -27,7 +27,7 @@ import numpy as np
 from ..basics import IGNORE, InputError, T, check_choice, progress, some
 from .files import Colours, Extent, Labels, Scaling, is_grey, printable
 
-# %% ../../nbs/6_library/05_cases.ipynb #6c8a95e8
+# %% ../../nbs/6_library/05_cases.ipynb #1f425c10
 Arrays = tuple[np.ndarray, np.ndarray]
 SPLITS = ("train", "val", "test")
 
@@ -65,7 +65,7 @@ class Case:
         image, masks = mapped
         return image, masks[rng.integers(len(masks))][None] if rng else masks
 
-
+# %% ../../nbs/6_library/05_cases.ipynb #a36bb80a
 @dataclass
 class Dataset:
     """Cases by split, with what is known about their labels."""
@@ -309,7 +309,7 @@ class Packed:
         )
         return as_floats(self.image), masks.reshape(-1, *self.image.shape[1:])
 
-# %% ../../nbs/6_library/05_cases.ipynb #62b532e6
+# %% ../../nbs/6_library/05_cases.ipynb #724ee996
 LARGE = 2**20  # pixels
 
 
@@ -343,7 +343,7 @@ class _Room:
         self.owner = -1  # it is full
         return []
 
-
+# %% ../../nbs/6_library/05_cases.ipynb #f9b713dd
 @dataclass
 class _Remembered:
     case: Case

@@ -58,7 +58,7 @@ def within(radius: Tensor, valid: Tensor, ratio: float) -> Tensor:
     smallest = -_per_image_max(-radius, valid)
     return valid & (radius - smallest <= ratio * (_per_image_max(radius, valid) - smallest))
 
-# %% ../../nbs/2_hyperul/03_hyperul.ipynb #d097ff43
+# %% ../../nbs/2_hyperul/03_hyperul.ipynb #a5247f77
 _Weigh = TypeVar("_Weigh", bound=Callable)
 
 
@@ -67,7 +67,7 @@ def ahead(weigh: _Weigh) -> _Weigh:
     vars(weigh)["ahead"] = True
     return weigh
 
-
+# %% ../../nbs/2_hyperul/03_hyperul.ipynb #019a39ae
 class PixelLoss(nn.Module):
     """A weighted sum of the pixels' cross-entropies. Subclasses choose the weights."""
 

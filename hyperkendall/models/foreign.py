@@ -34,7 +34,7 @@ from ..losses.fused import upsample
 from ..losses.hyperul import PixelLoss
 from .interface import Heads, Model, SamplerLoss, Segmenter
 
-# %% ../../nbs/6_library/18_foreign.ipynb #dfacd52f
+# %% ../../nbs/6_library/18_foreign.ipynb #8e69b770
 def copied(network: nn.Module) -> nn.Module:
     """A deep copy, even of a network that holds on to an activation. A frozen part is shared."""
     if isinstance(network, Model) and network.frozen:
@@ -55,7 +55,7 @@ def _as_heads(output: Any) -> Heads:
     )
     return Heads(first, tuple(alike))
 
-
+# %% ../../nbs/6_library/18_foreign.ipynb #b5cb4627
 class ForeignNetwork(Segmenter):
     """Any `network` from images to logits, as a segmenter that trains on windows of `window`."""
 

@@ -453,7 +453,7 @@ def _streams(image: Tensor, request: Request) -> list[tuple[tuple[int, ...], int
     blocks = range(1, 1 + math.ceil(request.samples / BLOCK))
     return [(keys, BLOCK), *(((*keys, block, name), BLOCK) for block in blocks)]
 
-# %% ../../nbs/6_library/17_interface.ipynb #92d7a8ca
+# %% ../../nbs/6_library/17_interface.ipynb #655acd00
 def quantile_of(gaussian: Tensor) -> Tensor:
     return (1 + torch.erf(gaussian / 2**0.5)) / 2
 
@@ -468,7 +468,7 @@ class _OnSamples(nn.Module):
     ) -> dict[str, Tensor]:
         return self.loss(self.model, images, target, progress)
 
-
+# %% ../../nbs/6_library/17_interface.ipynb #e70e56a5
 class Sampler(Model):
     """A model that draws many masks. Subclasses write `prior_over` and `decoder`."""
 

@@ -6,7 +6,7 @@
 __all__ = ['LEAST_MIOU', 'network_claims', 'loss_claims', 'setting_claim', 'uncertainty_claims', 'training_claims',
            'hierarchy_claims', 'curvature_claim', 'hyperul_claims']
 
-# %% ../../nbs/5_reproduction/12_claims.ipynb #a1c740a4
+# %% ../../nbs/5_reproduction/12_claims.ipynb #f0188d3c
 import itertools
 import math
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ from hyperkendall.reproduction.rungs import (
     by_rung,
     loss_arm,
     pooled,
-    printed_score,
+    printed_lead,
     sweeps,
 )
 
@@ -67,7 +67,7 @@ def network_claims(results: Results) -> Iterator[Claim]:
     evidence = f"{{}} mIoU points, over all networks. Theirs: at least {signed(least, 1)}."
     yield Claim("It helps in the multi-scale test too", place, evidence, [gain], least, "rung 3")
 
-# %% ../../nbs/5_reproduction/12_claims.ipynb #3aa93c6a
+# %% ../../nbs/5_reproduction/12_claims.ipynb #69e06b63
 LEAST_MIOU = 0.3
 
 
@@ -78,11 +78,11 @@ def loss_claims(results: Results) -> Iterator[Claim]:
         baselines.items(),
         by_rung(results).items(),
     ):
-        ours, theirs = (printed_score(loss_arm(among[0], **loss)) for loss in (LOSSES[name], usual))
+        least = printed_lead(loss_arm(among[0], **LOSSES[name]), loss_arm(among[0], **usual))
         gain = pooled(among, "single.miou", LOSSES[name], usual)
-        evidence = f"{{}} mIoU points. Theirs: {signed(ours - theirs, 1)}."
+        evidence = f"{{}} mIoU points. Theirs: {signed(least, 1)}."
         text = f"{name} beats {other}"
-        yield Claim(text, "§V-C, Table VI", evidence, [gain], ours - theirs, rung, 2)
+        yield Claim(text, "§V-C, Table VI", evidence, [gain], least, rung, 2)
     (rung, among), *_ = by_rung(results).items()
     for t in sorted(among[0].where(loss="hyperul-shuffled").distinct("t"), reverse=True):
         pair = ({"loss": loss, "t": t} for loss in ("hyperul", "hyperul-shuffled"))

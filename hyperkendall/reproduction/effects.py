@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SUPPORTED', 'CONTRADICTED', 'UNDECIDED', 'BOUNDED', 'FALSE', 'Effect', 'effect', 'Claim', 'decide']
 
-# %% ../../nbs/5_reproduction/07_effects.ipynb #3ffad670
+# %% ../../nbs/5_reproduction/07_effects.ipynb #a2551c3a
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import scipy.stats
 
-from .results import Interval, Lacking, Selection
+from .results import Interval, Lacking, Selection, shared_seeds
 from ..training.scoring import jackknife_error
 
 # %% ../../nbs/5_reproduction/07_effects.ipynb #23b2aed2
@@ -67,13 +67,15 @@ class Effect:
         margins = scipy.stats.t.isf(0.025 / tests, enough - 1) * np.sqrt(noise / enough)
         return int(min(enough[margins <= margin], default=counts[-1]))
 
-# %% ../../nbs/5_reproduction/07_effects.ipynb #8cb76e91
+# %% ../../nbs/5_reproduction/07_effects.ipynb #ea8e1a2d
 def effect(score: str, *pairs: tuple[Selection, Selection], scale: float = 100) -> Effect:
     """The first arm's score minus the second's, for the seeds that all arms have."""
     split, _, name = score.partition(".")
-    frames = [arm.scores.set_index(arm.settings["seed"]) for pair in pairs for arm in pair]
-    if not (seeds := sorted(set.intersection(*(set(frame.index) for frame in frames)))):
-        raise Lacking("The runs to compare have no seed in common.")
+    arms = [arm for pair in pairs for arm in pair]
+    frames, seeds = (
+        [arm.scores.set_index(arm.settings["seed"]) for arm in arms],
+        shared_seeds(*arms),
+    )
     first = frames[0].loc[seeds].dropna(axis=1, how="all")
     if score not in first:
         raise Lacking(f"These results have no {score}.")

@@ -151,7 +151,7 @@ def coherence_table(results: Results) -> Table:
     )
     return Table("Kendall Table 2. Coherence of the samples", rows, _notes(results, more))
 
-# %% ../../nbs/5_reproduction/13_kendall.ipynb #c3bd5044
+# %% ../../nbs/5_reproduction/13_kendall.ipynb #c7cc5ceb
 _CHANGES = {
     ("encoder", "plain"): "Plain encoders",
     ("kl", "bound"): "Bounded KL",
@@ -179,7 +179,7 @@ def _kendall_arms(results: Results) -> dict[str, Selection]:
         results
     )
 
-
+# %% ../../nbs/5_reproduction/13_kendall.ipynb #27823938
 def ablation_table(results: Results) -> Table:
     gaussians = {f"Gaussian, {label}": arm for label, arm in ablations(results, "gaussian").items()}
     rows = []
@@ -200,7 +200,7 @@ def ablation_table(results: Results) -> Table:
     )
     return Table("Kendall Table 3. One change at a time", rows, _notes(results, more))
 
-
+# %% ../../nbs/5_reproduction/13_kendall.ipynb #5e2f066a
 def code_table(results: Results) -> Table:
     columns = {
         "variety": ("Variety of samples", 2),

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['RESULT_FORMAT', 'DATA_NAMES', 'PACKED', 'signed', 'Interval', 'interval', 'mean_text', 'Table', 'dots',
-           'captioned_chart', 'read_result', 'read_packed', 'pack', 'Lacking', 'Selection', 'paired', 'gap',
-           'setting_text', 'labelled', 'seed_count', 'Results']
+           'captioned_chart', 'read_result', 'read_packed', 'pack', 'Lacking', 'Selection', 'shared_seeds', 'paired',
+           'gap', 'setting_text', 'labelled', 'seed_count', 'Results']
 
 # %% ../../nbs/5_reproduction/06_results.ipynb #f9e5f15c
 import gzip
@@ -238,7 +238,7 @@ def _tidy(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     settings = settings.where(settings.notna(), None).drop_duplicates()  # one run under two names
     return settings, scores.loc[settings.index]
 
-# %% ../../nbs/5_reproduction/06_results.ipynb #c19d835b
+# %% ../../nbs/5_reproduction/06_results.ipynb #9253148a
 class Lacking(InputError):
     """The results that a query needs aren't there."""
 
@@ -341,12 +341,17 @@ class Selection:
     def _repr_markdown_(self) -> str:
         return self.table().markdown()
 
+# %% ../../nbs/5_reproduction/06_results.ipynb #c7f86912
+def shared_seeds(*arms: Selection) -> list[int]:
+    if not (seeds := sorted(set.intersection(*(set(arm.settings["seed"]) for arm in arms)))):
+        raise Lacking("The runs to compare have no seed in common.")
+    return seeds
+
 
 def paired(score: str, *arms: Selection) -> np.ndarray:
     """A score (arms, seeds), for the seeds that all `arms` have."""
     by_seed = [dict(zip(arm.settings["seed"], arm[score], strict=True)) for arm in arms]
-    if not (seeds := sorted(set(by_seed[0]).intersection(*by_seed))):
-        raise Lacking("The runs to compare have no seed in common.")
+    seeds = shared_seeds(*arms)
     return np.array([[scores[seed] for seed in seeds] for scores in by_seed], float)
 
 

@@ -109,7 +109,7 @@ def _record(data: Dataset, found: Survey, *rest: Survey) -> DataRecord:
         Units.of(extents),
     )
 
-# %% ../../nbs/6_library/32_plan.ipynb #aba6b2f7
+# %% ../../nbs/6_library/32_plan.ipynb #13870858
 def plan_run(source: Data, folder: Path, settings: Mapping[str, Any]) -> Plan:
     """Check everything that can be checked, and write nothing."""
     settings = check_settings(settings)
@@ -164,7 +164,7 @@ def plan_run(source: Data, folder: Path, settings: Mapping[str, Any]) -> Plan:
     _announce(data, config, record.slicing)
     return Plan(run, data, found, tuned_on, windows, objects.get("loss"))
 
-
+# %% ../../nbs/6_library/32_plan.ipynb #56c2eb85
 def _announce(data: Dataset, config: Config, slicing: Slicing | None) -> None:
     counts = ", ".join(f"{len(data.cases(split))} {split}" for split in SPLITS)
     groups = len({case.group for case in data.cases()})

@@ -51,7 +51,7 @@ from hyperkendall.training.inputs import (
 from .predicted import Prediction
 from .scoring import PixelTally, SetTally, share_of
 
-# %% ../../nbs/6_library/28_runs.ipynb #cbad71f7
+# %% ../../nbs/6_library/28_runs.ipynb #d01323d1
 FORMAT = 2
 SHIPPED = {"lidc": Path(str(files("hyperkendall") / "assets" / "lidc"))}
 
@@ -60,7 +60,7 @@ def weights_file(folder: Path, step: int | None = None) -> Path:
     """The run's model, or the snapshot that `train` was asked to take after `step`."""
     return folder / ("model.safetensors" if step is None else f"model-{step}.safetensors")
 
-
+# %% ../../nbs/6_library/28_runs.ipynb #67682e1f
 @dataclass
 class RunFolder:
     """A run's files."""

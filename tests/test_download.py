@@ -12,7 +12,8 @@ from conftest import save
 
 from hyperkendall.basics import InputError
 from hyperkendall.data.download import SOURCES, get_data
-from hyperkendall.data.layouts import DUBAI, open_dataset
+from hyperkendall.data.layouts import open_dataset
+from hyperkendall.data.public import DUBAI
 
 NODULE = "repo/data/LIDC-IDRI-slices/LIDC-IDRI-0001/nodule-0"
 TILE = "repo/Semantic segmentation dataset/Tile 1"

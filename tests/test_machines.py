@@ -5,7 +5,8 @@ import torch
 from conftest import TINY
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from hyperkendall.models.catalogue import MODELS, build_model
+from hyperkendall.models.building import build_model
+from hyperkendall.models.catalogue import MODELS
 from hyperkendall.models.interface import fast_layout
 from hyperkendall.training.devices import pick_device
 from hyperkendall.training.loop import train

@@ -10,7 +10,7 @@ import numpy as np
 from conftest import COMMAND, TINY, save, write_lesions
 from PIL import Image
 
-from hyperkendall.data.cases import remembered
+from hyperkendall.data.cache import remembered
 from hyperkendall.training import plan
 from hyperkendall.training.loop import train
 

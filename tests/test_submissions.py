@@ -5,7 +5,7 @@ import pytest
 from conftest import TINY, save
 from PIL import Image
 
-from hyperkendall.data.layouts import CITYSCAPES_IDS, UAVID
+from hyperkendall.data.public import CITYSCAPES_IDS, UAVID
 from hyperkendall.data.synthetic import street
 from hyperkendall.training.evaluation import evaluate
 from hyperkendall.training.loop import train

@@ -6,7 +6,7 @@
 __all__ = ['scaled_distance', 'hyperbolic_uncertainty', 'uncertainty_weight', 'within', 'ahead', 'PixelLoss', 'HyperULLoss',
            'CrossEntropyLoss', 'OhemLoss', 'shuffle_valid', 'ShuffledHyperULLoss']
 
-# %% ../../nbs/2_hyperul/03_hyperul.ipynb #108192b3
+# %% ../../nbs/2_hyperul/03_hyperul.ipynb #defdb313
 import math
 from collections.abc import Callable
 from typing import TypeVar
@@ -15,17 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from ..basics import IGNORE, InputError, check_choice
-from hyperkendall.losses.fused import (
-    PixelTerms,
-    can_tile,
-    fused_terms,
-    plain_terms,
-    soft_cross_entropy,
-    standard_form,
-    tiled_radius,
-    valid_pixels,
-    weighted_sum,
-)
+from .fused import can_tile, fused_terms, valid_pixels
+from .sums import tiled_radius, weighted_sum
+from .terms import PixelTerms, plain_terms, soft_cross_entropy, standard_form
 
 # %% ../../nbs/2_hyperul/03_hyperul.ipynb #4968748b
 def _per_image_max(values: Tensor, valid: Tensor) -> Tensor:

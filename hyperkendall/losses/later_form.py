@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['PoincareHead', 'softmax_radius', 'SoftmaxHyperULLoss']
 
-# %% ../../nbs/2_hyperul/04_later_form.ipynb #9b8ed39d
+# %% ../../nbs/2_hyperul/04_later_form.ipynb #09d792e5
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..basics import InputError
 from ..geometry.poincare import conformal_factor, dist0, expmap0, mobius_add
-from .fused import PixelTerms, plain_terms, upsample
 from .hyperul import PixelLoss, scaled_distance, uncertainty_weight
+from .terms import PixelTerms, plain_terms, upsample
 
 # %% ../../nbs/2_hyperul/04_later_form.ipynb #6442b742
 class PoincareHead(nn.Module):

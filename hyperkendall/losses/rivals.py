@@ -5,21 +5,16 @@
 # %% auto #0
 __all__ = ['JaccardLoss', 'FocalLoss', 'ConfidenceLoss']
 
-# %% ../../nbs/2_hyperul/05_rivals.ipynb #3fa53f54
+# %% ../../nbs/2_hyperul/05_rivals.ipynb #652f4b11
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from ..basics import InputError
-from hyperkendall.losses.fused import (
-    PixelTerms,
-    jaccard_sums,
-    plain_terms,
-    standard_form,
-    upsample,
-    valid_pixels,
-)
+from .fused import valid_pixels
 from .hyperul import PixelLoss, scaled_distance, uncertainty_weight
+from .sums import jaccard_sums
+from .terms import PixelTerms, plain_terms, standard_form, upsample
 
 # %% ../../nbs/2_hyperul/05_rivals.ipynb #33e919df
 class JaccardLoss(PixelLoss):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DinoNet']
 
-# %% ../../nbs/2_hyperul/08_dinov2.ipynb #8fd70662
+# %% ../../nbs/2_hyperul/08_dinov2.ipynb #610f4d68
 from typing import Any
 
 import torch
@@ -13,7 +13,8 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from ..basics import resize
-from .interface import Heads, Maps, conv_block, laid_out
+from .interface import Maps, conv_block, laid_out
+from .one_answer import Heads
 from .segmenters import Frozen, conv_stack, timm_encoder
 
 # %% ../../nbs/2_hyperul/08_dinov2.ipynb #bb9aad49

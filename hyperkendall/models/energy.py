@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['distance_to_raters', 'distance_to_others', 'euler_characteristic', 'Draws', 'EnergyScore']
 
-# %% ../../nbs/4_beyond/04_energy.ipynb #8615f872
+# %% ../../nbs/4_beyond/04_energy.ipynb #fc1b815b
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +14,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from ..basics import IGNORE, InputError, central, resize, some
-from .interface import Progress, SamplerLoss, risen
+from .one_answer import Progress, SamplerLoss, risen
 
 # %% ../../nbs/4_beyond/04_energy.ipynb #85cc5bea
 def _jaccard(apart: Tensor, sizes: Tensor) -> Tensor:

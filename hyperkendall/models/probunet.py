@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LATENTS', 'Widths', 'Combiner', 'ProbabilisticUNet', 'Elbo']
 
-# %% ../../nbs/3_kendall/05_probunet.ipynb #064a0539
+# %% ../../nbs/3_kendall/05_probunet.ipynb #dc0fe67c
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
@@ -27,9 +27,10 @@ from hyperkendall.basics import (
     validated,
 )
 from ..losses.hyperul import CrossEntropyLoss
-from .interface import Progress, Sampler, SamplerLoss, risen
 from .latents import GaussianLatent, KendallLatent, Latent
+from .many_answers import Sampler
 from .mixtures import GaussianMixture, KendallMixture
+from .one_answer import Progress, SamplerLoss, risen
 from .segmenters import UNetFeatures
 from .watson import WatsonLatent
 

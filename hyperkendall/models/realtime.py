@@ -6,7 +6,7 @@
 __all__ = ['label_edges', 'detail_loss', 'padded_pool', 'DenseBlock', 'Gated', 'STDC', 'Stem', 'GatherExpand',
            'GuidedAggregation', 'BiSeNetV2']
 
-# %% ../../nbs/2_hyperul/07_realtime.ipynb #6c58f38e
+# %% ../../nbs/2_hyperul/07_realtime.ipynb #fc41329c
 import re
 
 import torch
@@ -15,16 +15,15 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ..basics import IGNORE, resize
-from ..losses.fused import upsample
+from ..losses.terms import upsample
 from hyperkendall.models.interface import (
-    Heads,
-    Segmenter,
     adapted,
     class_head,
     conv_block,
     fetching_weights,
     first_layer_width,
 )
+from .one_answer import Heads, Segmenter
 
 # %% ../../nbs/2_hyperul/07_realtime.ipynb #3070dc1c
 def label_edges(target: Tensor) -> Tensor:

@@ -6,7 +6,7 @@
 __all__ = ['GLOBAL', 'LOCAL', 'MAPS', 'LightUNet', 'waves', 'NoisyHead', 'Presence', 'with_background', 'soft_masks',
            'hard_masks', 'EnergyUNet', 'WithGate', 'GatedUNet']
 
-# %% ../../nbs/4_beyond/05_sampler.ipynb #fc29a68a
+# %% ../../nbs/4_beyond/05_sampler.ipynb #4ea9579f
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -21,7 +21,8 @@ from torch.distributions import Distribution, Independent, Normal
 
 from ..basics import InputError, resize
 from .energy import Draws, EnergyScore
-from .interface import Sampler, conv_block, laid_out
+from .interface import conv_block, laid_out
+from .many_answers import Sampler
 from .mixtures import Mixture
 from .probunet import ProbabilisticUNet, Widths
 from .segmenters import conv_stack, halve

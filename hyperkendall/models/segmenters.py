@@ -6,7 +6,7 @@
 __all__ = ['halve', 'conv_stack', 'UNetFeatures', 'UNet', 'timm_encoder', 'OnTimm', 'PyramidNet', 'Frozen', 'FrozenNet',
            'SegFormer']
 
-# %% ../../nbs/2_hyperul/06_segmenters.ipynb #eb3b1960
+# %% ../../nbs/2_hyperul/06_segmenters.ipynb #8620335b
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial, reduce
@@ -23,9 +23,7 @@ from torch import Tensor, nn
 
 from ..basics import InputError, resize
 from hyperkendall.models.interface import (
-    Heads,
     Maps,
-    Segmenter,
     adapted,
     class_head,
     conv_block,
@@ -33,6 +31,7 @@ from hyperkendall.models.interface import (
     first_layer_width,
     laid_out,
 )
+from .one_answer import Heads, Segmenter
 
 # %% ../../nbs/2_hyperul/06_segmenters.ipynb #9f9a55cb
 def halve(maps: Tensor) -> Tensor:

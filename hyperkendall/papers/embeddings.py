@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['image_features', 'pixel_embeddings', 'describe_delta', 'measure_delta']
 
-# %% ../../nbs/5_reproduction/05_embeddings.ipynb #9a50ba32
+# %% ../../nbs/5_reproduction/05_embeddings.ipynb #73778b60
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,9 +17,11 @@ from torch import Tensor
 
 from ..basics import InputError, progress, zoomed
 from ..data.cases import Case
-from ..data.files import read_image, with_channels
+from ..data.files import with_channels
+from ..data.units import read_image
 from ..geometry.hyperbolicity import relative_delta
-from ..models.interface import Request, Segmenter
+from ..models.interface import Request
+from ..models.one_answer import Segmenter
 from ..models.segmenters import timm_encoder
 from ..training.devices import pick_device
 from ..training.prediction import find_images

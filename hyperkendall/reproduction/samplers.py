@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['STEP_SECONDS', 'sampler_experiments', 'longer_experiments', 'sampler_arms', 'sampler_table']
 
-# %% ../../nbs/4_beyond/08_comparison.ipynb #c5b54960
+# %% ../../nbs/4_beyond/08_comparison.ipynb #2f02ebcc
 from pathlib import Path
 
 from ..basics import Settings
-from .results import Selection, Table, mean_text
+from .results import Selection
 from .study import Experiment
+from .tables import Table, mean_text
 
 # %% ../../nbs/4_beyond/08_comparison.ipynb #24567097
 STEP_SECONDS = {  # on LIDC and on BU-BIL

@@ -7,8 +7,7 @@ __all__ = ['app', 'data_app', 'Data', 'RunName', 'Device', 'Json', 'Multiscale',
            'train', 'evaluate', 'calibrate', 'export', 'predict', 'delta', 'benchmark', 'compare', 'reproduce',
            'figures', 'main']
 
-# %% ../nbs/9_reference/04_cli.ipynb #dd9b4d37
-import logging
+# %% ../nbs/9_reference/04_cli.ipynb #80a42cd2
 import os
 import sys
 from pathlib import Path
@@ -18,7 +17,7 @@ import typer
 from typer import Argument, Option
 
 import hyperkendall as hk
-from .printing import abridged, is_first_process, show
+from .printing import abridged, is_first_process, show, start_logging
 
 # %% ../nbs/9_reference/04_cli.ipynb #d8fc560d
 app = typer.Typer(
@@ -297,20 +296,11 @@ def figures(
     """Redraw the figures and tables from result files."""
     print(*hk.figures(folder, only or ()), sep="\n")
 
-# %% ../nbs/9_reference/04_cli.ipynb #e1c8e3ee
-class _ToStderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr)  # whichever stderr a progress bar has put there
-
-
+# %% ../nbs/9_reference/04_cli.ipynb #a94817c6
 def main() -> None:
     """The `hyperkendall` command."""
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")  # we report unreadable files ourselves
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    logger = logging.getLogger("hyperkendall")
-    logger.addHandler(_ToStderr())
-    logger.setLevel(logging.INFO if is_first_process() else logging.ERROR)
-    logger.propagate = False
+    start_logging()
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="hyperkendall", standalone_mode=False))
     except typer.TyperException as error:

@@ -24,7 +24,10 @@ website:
       - { section: The Kendall U-Net, contents: 3_kendall/*.ipynb }
       - { section: Beyond the papers, contents: 4_beyond/*.ipynb }
       - { section: The reproduction, contents: 5_reproduction/*.ipynb }
-      - { section: The library, contents: 6_library/*.ipynb }
+      - { section: Reading data, contents: 6_data/*.ipynb }
+      - { section: Training, contents: 7_training/*.ipynb }
+      - { section: Predicting and scoring, contents: 8_predicting/*.ipynb }
+      - { section: Reference, contents: 9_reference/*.ipynb }
 
 format:
   html:

@@ -110,3 +110,13 @@ def test_each_teaching_chapter_has_a_picture_references_and_folded_answers():
         assert any("image/png" in output.get("data", {}) for output in outputs), path.name
         assert {"exercises", "references"} <= anchors(path) and answers[1:], path.name
         assert all(cell["metadata"]["jupyter"]["source_hidden"] for cell in answers), path.name
+
+
+def test_each_plumbing_chapter_is_short_and_shows_its_code_at_work():
+    chapters = list(ROOT.glob("nbs/[5-9]_*/*.ipynb"))
+    assert len(chapters) > 50
+    for path in chapters:
+        cells = json.loads(path.read_bytes())["cells"]
+        _imports, *exported = (c["source"] for c in cells if c["source"][0] == "#| export\n")
+        assert sum(bool(line.strip()) for cell in exported for line in cell[1:]) <= 250, path.name
+        assert any(cell.get("outputs") for cell in cells), path.name

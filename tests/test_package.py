@@ -54,7 +54,10 @@ LAYERS = [
     ["training"],
     ["papers.embeddings", "papers.results"],
     ["reproduction"],
-    ["papers.demo", "papers.benchmark"],
+    ["papers.demo", "papers.timing"],
+    ["papers.workloads"],
+    ["papers.benchmark"],
+    ["printing"],
     ["cli"],
 ]
 

@@ -22,14 +22,12 @@ from .cases import SPLITS, Case, Dataset, all_problems, spread, survey
 from .files import Colours, write_png, written_by_us
 from .layouts import Data, open_dataset
 
-# %% ../../nbs/6_data/23_check.ipynb #7bfa288d
-def overlay(
-    image: np.ndarray, mask: np.ndarray, colours: Colours, strength: float = 0.5
-) -> np.ndarray:
+# %% ../../nbs/6_data/23_check.ipynb #ddb1bb64
+def overlay(image: np.ndarray, mask: np.ndarray, colours: Colours) -> np.ndarray:
     """8-bit RGB (H, W, 3) of an image (C, H, W), tinted by the class ids in `mask`."""
     palette = np.zeros((IGNORE + 1, 3), np.float32)
     palette[: len(colours)], image = colours, image[: 3 if len(image) > 2 else 1]
-    tint = np.where(palette.any(1, keepdims=True), strength, 0).astype(np.float32)
+    tint = np.where(palette.any(1, keepdims=True), 0.5, 0).astype(np.float32)
     low, tinted = float(image.min()), np.empty((*mask.shape, 3), np.uint8)
     gains = (1 - tint) * np.float32(255 / (float(image.max()) - low or 1))
     shifts = tint * palette - gains * low + 0.5

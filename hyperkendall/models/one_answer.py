@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['UNCERTAINTIES', 'DEFAULT_UNCERTAINTY', 'Progress', 'Heads', 'risen', 'SamplerLoss', 'Segmenter']
 
-# %% ../../nbs/7_training/03_one_answer.ipynb #90d42b5e
+# %% ../../nbs/7_training/03_one_answer.ipynb #962ca8cb
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,7 +21,7 @@ from ..losses.hyperul import hyperbolic_uncertainty
 from ..losses.later_form import softmax_radius
 from ..losses.terms import with_two_logits
 from .interface import Model, Piece, Request
-from .tiles import multiscale_logits, predict_logits, regions
+from .tiles import multiscale_logits, predict_logits, regions, shrunk
 
 # %% ../../nbs/7_training/03_one_answer.ipynb #acf92192
 def _softmax_radius(logits: Tensor) -> Tensor:
@@ -85,7 +85,7 @@ class SamplerLoss(nn.Module):
     all_raters = False  # whether the target is (N, R, H, W), and not one rater's (N, H, W)
     asks = False  # whether it checks the target's class ids
 
-# %% ../../nbs/7_training/03_one_answer.ipynb #26fb9e57
+# %% ../../nbs/7_training/03_one_answer.ipynb #d433bebc
 class Segmenter(Model):
     """A network that gives one answer for each image. Subclasses write `heads`."""
 
@@ -152,9 +152,9 @@ class Segmenter(Model):
     def logits(self, image: Tensor, request: Request) -> Tensor:
         """(classes, H, W) for an image (C, H, W) of any size."""
         if not request.multiscale:
-            return predict_logits(
-                self, image, self.tile and [int(n / self.zoom) for n in self.tile]
-            )
+            sides = zip(image.shape[1:], self.tile or (), self.smallest, strict=False)
+            tile = [max(int(b / self.zoom), shrunk(n, int(a / self.zoom))) for n, a, b in sides]
+            return predict_logits(self, image, tile)
         window, flip = request.multiscale
         return multiscale_logits(self, image, [round(side / self.zoom) for side in window], flip)
 

@@ -144,10 +144,12 @@ def run_lesion_panels(study: Study, layout: str) -> None:
                 )[:5].cpu()
     _write_arrays(study, layout, arrays)
 
-# %% ../../nbs/5_reproduction/22_reproduce.ipynb #5d18e1e1
+# %% ../../nbs/5_reproduction/22_reproduce.ipynb #13ace869
 def without_data(panels: Path, copy: Path) -> None:
     """Write the outputs in the file `panels` to `copy`, with no image and no labels."""
     arrays = read_result(panels)
+    if not any(key.endswith("/image") for key in arrays):
+        raise InputError(f"{panels} has no images to take out.")
     kept = {k: v for k, v in arrays.items() if not k.endswith(("/image", "/target", "/raters"))}
     for key in (key for key in kept if key.endswith("/uncertain")):
         void = arrays[f"{key.split('/')[0]}/target"] == IGNORE
@@ -156,7 +158,8 @@ def without_data(panels: Path, copy: Path) -> None:
         logits, kinds = ball_pixels(arrays)
         order = np.random.default_rng(0).permutation(len(kinds))
         kept |= {"logits": logits[order], "kinds": kinds[order].astype(np.uint8)}
-    np.savez_compressed(copy, **kept)
+    np.savez_compressed(packed := io.BytesIO(), **kept)
+    write_whole(copy, packed.getvalue())
 
 # %% ../../nbs/5_reproduction/22_reproduce.ipynb #93f1808c
 def _later_jobs(preset: Preset) -> dict[str, Job]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['one_class_warning', 'open_unseen', 'evaluate']
 
-# %% ../../nbs/8_predicting/10_evaluation.ipynb #b68ffa58
+# %% ../../nbs/8_predicting/10_evaluation.ipynb #3cb876b2
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,11 +22,10 @@ from ..basics import IGNORE, InputError, log, some
 from ..data.cases import Arrays, Case, Dataset, Survey, refuse
 from ..data.layouts import Data, open_dataset
 from .answers import Answer
-from .calibrating import interval_warning
 from .held_out import HeldOut, held_out
 from .inputs import Subject, other_kind
 from .review import Review, write_review
-from .runs import Run, load, unfinished_warning
+from .runs import Run, interval_warning, load, unfinished_warning
 from .scoring import case_summary, gathered, scored_rows, share_of
 
 # %% ../../nbs/8_predicting/10_evaluation.ipynb #3317ded2

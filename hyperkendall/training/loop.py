@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Training', 'fit', 'start', 'summary', 'finish', 'lock_folder', 'train']
 
-# %% ../../nbs/7_training/16_loop.ipynb #54859f75
+# %% ../../nbs/7_training/16_loop.ipynb #b1d50db5
 import math
 import os
 import time
@@ -37,7 +37,7 @@ from ..data.layouts import Data
 from ..models.catalogue import build_loss
 from ..models.foreign import as_training_loss, has_trained, note_training
 from ..models.interface import Model
-from .calibrating import fit_on, interval_warning
+from .calibrating import fit_on
 from .config import check_settings
 from hyperkendall.training.devices import (
     batch_loader,
@@ -50,7 +50,7 @@ from hyperkendall.training.devices import (
 from .echo import echoed
 from .folders import weights_file
 from .plan import Plan, initialise, plan_run, write_description
-from .runs import check_folder, open_run
+from .runs import check_folder, interval_warning, open_run
 from hyperkendall.training.state import (
     State,
     load_checkpoint,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SUBMISSIONS', 'find_images', 'one_for_each_case', 'distinct_stems', 'replaceable', 'Outputs', 'predict']
 
-# %% ../../nbs/8_predicting/12_prediction.ipynb #94b0394e
+# %% ../../nbs/8_predicting/12_prediction.ipynb #5b93fefc
 import hashlib
 import itertools
 import os
@@ -38,12 +38,11 @@ from ..data.public import CITYSCAPES, CITYSCAPES_IDS, UAVID
 from ..data.scans import is_scan, suffix_of, without_suffix, write_scan
 from ..models.interface import Request
 from .answers import Answer
-from .calibrating import interval_warning
 from .evaluation import one_class_warning
 from .inputs import Subject, channel_files
 from .predicted import placed_maps
 from .review import CONTOURS, Review, write_review
-from .runs import Run, load, unfinished_warning
+from .runs import Run, interval_warning, load, unfinished_warning
 
 # %% ../../nbs/8_predicting/12_prediction.ipynb #cb731095
 def _inside(source: Path, scans: bool) -> dict[Path, Path]:

@@ -26,7 +26,7 @@ docs: .venv/.dev
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/nbdev_test --timing > .venv/notebooks.log || { cat .venv/notebooks.log; exit 1; }
 	@cat .venv/notebooks.log; grep -q '^Success' .venv/notebooks.log
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 gpu: .venv/.dev
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "No CUDA device found.")'

@@ -85,6 +85,11 @@ def test_the_import_is_lazy():
     )
 
 
+def test_training_and_predicting_start_without_the_plotting_libraries():
+    program = "import sys, hyperkendall as hk; hk.train, hk.predict; print(*sys.modules)"
+    assert not {"seaborn", "matplotlib.pyplot"} & {*python("-c", program).split()}
+
+
 def test_an_install_with_no_extras_runs_the_demo_and_names_what_it_lacks(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT / "hyperkendall", source / "hyperkendall")

@@ -5,19 +5,18 @@
 # %% auto #0
 __all__ = ['obstacle', 'check_outlines', 'polygon_masks', 'OutlineUNet', 'Outlines']
 
-# %% ../../nbs/4_beyond/07_outlines.ipynb #0f0f3178
+# %% ../../nbs/4_beyond/07_outlines.ipynb #c9da9999
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import cv2
-import matplotlib.pyplot as plt
 import numpy as np
 import scipy.ndimage
 import torch
-from matplotlib.figure import Figure
+from matplotlib import colormaps
 from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.distributions import Distribution
@@ -28,7 +27,10 @@ from ..geometry.polygons import densest_point, rasterise, star_polygons
 from ..metrics.shape import ShapeModes, tangent_pca
 from .probunet import Widths
 from .sampler import GLOBAL, LOCAL, EnergyUNet
-from ..papers.style import STYLE
+
+if TYPE_CHECKING:  # plotting libraries would add a second to the start of every command
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # %% ../../nbs/4_beyond/07_outlines.ipynb #9ebb384a
 def obstacle(mask: np.ndarray, k: int) -> str | None:
@@ -135,7 +137,7 @@ class OutlineUNet(EnergyUNet):
         found = [self._landmarks(self.head(features, part)) for part in noise.split(16, 1)]
         return torch.cat(found, 1) + features.new_tensor([left, top])
 
-# %% ../../nbs/4_beyond/07_outlines.ipynb #0f211191
+# %% ../../nbs/4_beyond/07_outlines.ipynb #1936b56f
 @dataclass(frozen=True, repr=False, eq=False)
 class Outlines:
     """Sampled outlines (S, k, 2) of the object in an image (C, H, W), as (x, y) in pixels."""
@@ -175,23 +177,29 @@ class Outlines:
         scale = self.sizes.mean() * self.landmarks.shape[1] ** 0.5
         return self.positions.mean(0) + scale * align(shapes, self.shapes.mean(0))
 
-    def plot(self) -> Figure:
+    def plot(self) -> "Figure":
         """The samples and their mean, the first two modes, and a geodesic."""
+        import matplotlib.pyplot as plt
+
+        from hyperkendall.papers.style import STYLE
+
         with plt.rc_context(STYLE):
-            plt.close(figure := _draw(self))
+            figure, _ = plt.subplots(1, 4, figsize=(9, 2.6), sharex=True, sharey=True)
+            _draw(self, figure)
+            plt.close(figure)
         return figure
 
     def __repr__(self) -> str:
         return f"{len(self.landmarks)} outlines of an object with P(present) = {self.present:.2f}"
 
-# %% ../../nbs/4_beyond/07_outlines.ipynb #1de8547e
-def _trace(ax: plt.Axes, outlines: Tensor, colours: Iterable, **look: Any) -> None:
+# %% ../../nbs/4_beyond/07_outlines.ipynb #b2315130
+def _trace(ax: "Axes", outlines: Tensor, colours: Iterable, **look: Any) -> None:
     for outline, colour in zip(outlines, colours, strict=False):
         ax.fill(*outline.T, fill=False, edgecolor=colour, **look)
 
 
-def _draw(found: Outlines) -> Figure:
-    figure, (first, *middle, last) = plt.subplots(1, 4, figsize=(9, 2.6), sharex=True, sharey=True)
+def _draw(found: Outlines, figure: "Figure") -> None:
+    first, *middle, last = figure.axes
     modes, shares = found.modes, found.modes.variances / found.modes.variances.sum()
     first.imshow(found.image.mean(0), cmap="gray")
     _trace(first, found.landmarks[:24], ["C9"] * 24, linewidth=0.6, alpha=0.6)
@@ -203,11 +211,10 @@ def _draw(found: Outlines) -> Figure:
         ax.set_title(f"Mode {mode + 1} ({shares[mode]:.0%}), at ±2 s.d.")
     scores = (found.shapes * modes.directions[0]).sum((1, 2))
     path = found.geodesic(int(scores.argmin()), int(scores.argmax()))
-    _trace(last, found.placed(path), plt.get_cmap("viridis")(np.linspace(0, 0.9, len(path))))
+    _trace(last, found.placed(path), colormaps["viridis"](np.linspace(0, 0.9, len(path))))
     last.set_title("A geodesic between two samples")
     centre = found.positions.mean(0)
     (x, y), reach = centre.tolist(), 1.15 * float((found.landmarks - centre).abs().max())
     for ax in figure.axes:
         ax.set(xlim=(x - reach, x + reach), ylim=(y + reach, y - reach), aspect="equal")
         ax.axis("off")
-    return figure

@@ -10,7 +10,7 @@ __all__ = []
 from importlib import import_module
 from typing import Any
 
-# %% ../nbs/index.ipynb #b11cc6cc
+# %% ../nbs/index.ipynb #614cdb9b
 _NAMES = {
     "losses.hyperul": ["HyperULLoss", "hyperbolic_uncertainty"],
     "models.probunet": ["Elbo", "ProbabilisticUNet"],
@@ -25,7 +25,8 @@ _NAMES = {
     "data.check": ["check_data"],
     "data.download": ["get_data"],
     "training.loop": ["train"],
-    "training.evaluation": ["calibrate", "evaluate"],
+    "training.evaluation": ["evaluate"],
+    "training.calibrating": ["calibrate"],
     "training.prediction": ["predict"],
     "training.predicted": ["Prediction"],
     "training.export": ["export"],

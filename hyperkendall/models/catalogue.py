@@ -133,13 +133,13 @@ def _latent(name: str, defaults: Mapping[str, Any]) -> Entry:
     recipe = _steerable_recipe if "disc" in defaults_of(LATENTS[name]) else sampler_recipe
     return Entry(make, defaults, recipe=recipe, stride=1, latent=LATENTS[name])
 
-# %% ../../nbs/7_training/06_catalogue.ipynb #aaded226
+# %% ../../nbs/7_training/06_catalogue.ipynb #82666277
 _MIXED = {
     "loss_options": {"beta": 5.0, "ramp": 0.2},
     "average": 0.998,
     "model_options": {"encoder_depth": 2},
 }
-_DINOV2: Settings = {"reuse": 10, "optimizer": "muon", "learning_rate": 6e-3, "weight_decay": 0.15}
+_DINOV2: Settings = {"reuse": 10, "optimizer": "muon", "learning_rate": 6e-3, "weight_decay": 0.05}
 _DINOV2 |= {"scales": (0.8, 1.4), "steps": 4000, "validations": 1, "validation_cases": 50}
 MODELS = {
     "resnet18": Entry(PyramidNet, {"encoder_rate": 0.3}),

@@ -19,7 +19,7 @@ from typer import Argument, Option
 import hyperkendall as hk
 from .printing import abridged, is_first_process, show, start_logging
 
-# %% ../nbs/9_reference/04_cli.ipynb #d8fc560d
+# %% ../nbs/9_reference/04_cli.ipynb #97e54749
 app = typer.Typer(
     help="Geometry and uncertainty in image segmentation.",
     add_completion=False,
@@ -34,9 +34,7 @@ Data = Annotated[
         metavar="DATA", help="A folder, synthetic-streets, synthetic-lesions or lidc-outlines."
     ),
 ]
-RunName = Annotated[
-    str, Argument(metavar="RUN", help="A run folder, or lidc for the shipped model.")
-]
+RunName = Annotated[str, Argument(metavar="RUN", help="A run folder, or the shipped lidc.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Json = Annotated[bool, Option("--json", help="Print strict JSON.")]
 Multiscale = Annotated[bool, Option("--multiscale", help="Average over scales, crops and flips.")]
@@ -262,7 +260,7 @@ def compare(
     print(hk.compare(data, out, *asked, **check_settings(given)))
     print(out / "comparison.png")
 
-# %% ../nbs/9_reference/04_cli.ipynb #161bd636
+# %% ../nbs/9_reference/04_cli.ipynb #25746062
 Only = Annotated[
     list[str] | None,
     Option(help="A figure or table, such as hyperul-table-2, or hyperul or kendall."),
@@ -288,9 +286,7 @@ def reproduce(
 
 @app.command()
 def figures(
-    folder: Annotated[Path, Option("--from", help="A folder that holds results.")] = Path(
-        "figures"
-    ),
+    folder: Annotated[Path, Option("--from", help="A folder of results.")] = Path("figures"),
     only: Only = None,
 ) -> None:
     """Redraw the figures and tables from result files."""

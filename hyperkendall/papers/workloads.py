@@ -53,7 +53,7 @@ def large_streets(folder: Path, count: int, across: int) -> Path:
             Image.fromarray(pixels).save(path)
     return path.parents[1]
 
-# %% ../../nbs/9_reference/10_workloads.ipynb #d51f3b72
+# %% ../../nbs/9_reference/10_workloads.ipynb #8bc27780
 @cache
 def _trained(folder: Path, device: torch.device) -> Run:
     settings: Any = {"window": (128, 128), "batch_size": 4, "steps": 40, "validations": 0}
@@ -114,6 +114,10 @@ def default_rows(folder: Path, device: torch.device) -> Iterator[Row]:
     frame = np.tile(street(0)[0], (4, 4))[:, :360, :480]
     ours, theirs = (lambda m=model: run(m).predict(frame) for model in ("dinov2", "resnet18"))
     yield Row("dinov2, predicting 480×360", "resnet18", ours, theirs, 3, memory=False)
+    large = np.tile(frame, (4, 4))[:, :1138, :1518]
+    yield Row(
+        "dinov2, 1.7 Mpx", "0.17 Mpx", lambda: run("dinov2").predict(large), ours, 1, memory=False
+    )
 
 # %% ../../nbs/9_reference/10_workloads.ipynb #3b83a7aa
 def _begun(data: Dataset, device: torch.device, **settings: Any) -> tuple[Plan, Any, Iterator]:

@@ -14,7 +14,6 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from ..basics import IGNORE, InputError, central, optional

@@ -116,14 +116,22 @@ def strips(logits: Tensor) -> list[slice]:
 
 
 @torch.no_grad()
-def answer(model: Model, stack: Stack, request: Request, watch: Watch | None = None) -> Answer:
+def answer(
+    model: Model,
+    stack: Stack,
+    request: Request,
+    watch: Watch | None = None,
+    pieces: Sequence[Piece] = (),
+) -> Answer:
+    """`pieces` are the model's for this stack, if they are known already."""
     shape = stack.restored(torch.empty(len(stack), *stack.size, device="meta")).shape
     mask, doubt = torch.empty(shape, dtype=torch.uint8), torch.empty(shape)
     samples = torch.empty(request.samples * model.draws, *shape, dtype=torch.uint8)
     kept = torch.empty(model.num_classes, *shape) if request.probabilities else None
     measure = request.measure or ("entropy" if model.draws else DEFAULT_UNCERTAINTY)
     sums, counts, chances = [], [], []
-    for at, raw, draws in map(partial(_at_own_size, stack=stack), model.pieces(stack, request)):
+    outputs = pieces or model.pieces(stack, request)
+    for at, raw, draws in map(partial(_at_own_size, stack=stack), outputs):
         part = partial(_part, stack, at)
         for rows in strips(raw):
             logits = raw[:, rows].contiguous() / request.temperature

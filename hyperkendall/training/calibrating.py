@@ -23,6 +23,7 @@ from ..data.cases import Case, spread
 from ..data.files import visible
 from ..data.layouts import Data, open_dataset
 from ..metrics.surfaces import class_sizes
+from ..models.interface import Piece
 from .answers import answer
 from .calibration import Calibration, fit_calibration, fit_temperature
 from .evaluation import open_unseen
@@ -31,10 +32,14 @@ from .inputs import Subject
 from .runs import Run, interval_warning, load, open_run
 
 # %% ../../nbs/8_predicting/11_calibrating.ipynb #822e0fb4
-def fit_on(run: Run, cases: Sequence[Case]) -> Calibration:
-    """Corrections for the run's model, from cases that it didn't train on."""
-    plain, few, pixels, found = run.holding(run.model), spread(cases, 50), [], []
-    generator = torch.Generator().manual_seed(0)
+def fit_on(run: Run, cases: Sequence[Case], room: int = 2**27) -> Calibration:
+    """Corrections for the run's model, from cases that it didn't train on.
+
+    Up to `room` logits are kept, so as not to be computed twice.
+    """
+    model, request, few = run.model, run.holding(run.model).request(), spread(cases, 50)
+    generator, known = torch.Generator().manual_seed(0), dict[str, list[Piece]]()
+    pixels, found = [], []
 
     def keep(masks: np.ndarray, logits: Tensor, _: Tensor, part: Callable) -> None:
         labels = part(torch.from_numpy(masks)).flatten(1)
@@ -44,13 +49,18 @@ def fit_on(run: Run, cases: Sequence[Case]) -> Calibration:
 
     for case in progress(few, "Calibrating"):
         image, masks = case.read()
-        plain.answer(Subject(image, case.spacing), plain.request(), case.name, partial(keep, masks))
+        stack = run.stack(Subject(image, case.spacing), case.name)
+        room -= model.num_classes * len(stack) * math.prod(stack.planes.shape[2:])
+        if room >= 0 and not model.draws:
+            known[case.name] = list(model.pieces(stack, request))
+        answer(model, stack, request, partial(keep, masks), known.get(case.name, ()))
     logits, labels = map(torch.cat, zip(*pixels, strict=True))
     temperature = fit_temperature(logits[labels != IGNORE], labels[labels != IGNORE])
-    request = replace(plain.request(), temperature=temperature)
+    request = replace(request, temperature=temperature)
     for case in progress(cases, "Calibrating"):
         image, masks = case.read()
-        raw = answer(run.model, run.stack(Subject(image, case.spacing), case.name), request)
+        stack = run.stack(Subject(image, case.spacing), case.name)
+        raw = answer(model, stack, request, pieces=known.pop(case.name, ()))
         found.append((raw.findings, np.array(list(map(class_sizes, masks))), case.group))
     findings, sizes, groups = zip(*found, strict=True)
     return fit_calibration(temperature, findings, sizes, groups, run.data.foreground)

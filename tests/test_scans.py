@@ -1,6 +1,7 @@
 """Scans in and scans out, in the forms that scanners and tools really save."""
 
 import json
+import locale
 import shutil
 
 import nibabel
@@ -31,7 +32,7 @@ def write(path, scan):
         sitk.WriteImage(scan, path)
         return path
     path.mkdir()
-    writer = sitk.ImageFileWriter()
+    writer, before = sitk.ImageFileWriter(), locale.setlocale(locale.LC_ALL)
     writer.KeepOriginalImageUIDOn()
     for k in range(scan.GetDepth()):
         tags = {
@@ -44,6 +45,7 @@ def write(path, scan):
         one.SetMetaData("0008|0060", "CT"), one.SetMetaData("0020|000e", "1.2.3")
         writer.SetFileName(str(path / f"{scan.GetDepth() - k}.dcm"))
         writer.Execute(one)
+    locale.setlocale(locale.LC_ALL, before)  # writing DICOM leaves the whole process in ASCII
     return path
 
 

@@ -216,7 +216,7 @@ def _note_objects(plan: Plan) -> None:
     if plan.loss is not None:
         note_training(plan.loss, plan.run.config.loss_options)
 
-
+# %% ../../nbs/7_training/16_loop.ipynb #0dd870b2
 def _precision(asked: str, device: torch.device) -> str:
     return str(pick_precision(asked, device)).removeprefix("torch.")
 
@@ -249,7 +249,7 @@ def finish(state: State, plan: Plan, processes: int = 1) -> None:
     _calibrate(plan, state.model.device)
     write_whole(plan.run.folder / "result.json", to_json(summary(state, processes)))
 
-
+# %% ../../nbs/7_training/16_loop.ipynb #1dab11d9
 def lock_folder(folder: Path) -> FileLock:
     lock = FileLock(folder / ".lock")
     try:

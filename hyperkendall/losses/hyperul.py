@@ -109,7 +109,7 @@ class PixelLoss(nn.Module):
         if self.reduction != "mean":
             return shares
         total = (shares if self.normalise else share).sum()
-        return shares * torch.where(total > 0, total, 1).reciprocal()
+        return shares.mul_(torch.where(total > 0, total, 1).reciprocal())
 
     def _weighs_ahead(self, logits: Tensor, target: Tensor) -> bool:
         usual = hasattr(self.weigh, "ahead") and type(self).terms is PixelLoss.terms

@@ -7,7 +7,8 @@ __all__ = ['tiled_radius', 'weighted_sum', 'plain_sums', 'jaccard_sums']
 
 # %% ../../nbs/9_reference/07_sums.ipynb #3b49ee3a
 import itertools
-from functools import partial
+import math
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,39 @@ def tiled_radius(logits: Tensor, target: Tensor) -> Tensor:
         return torch.linalg.vector_norm(logits, dim=1, dtype=dtype).reshape(target.shape)
     return squares.sqrt_()
 
-# %% ../../nbs/9_reference/07_sums.ipynb #0de641fa
+# %% ../../nbs/9_reference/07_sums.ipynb #e6693d98
+def _any_classes(
+    tile: Tensor, target: Tensor, valid: Tensor, share: Tensor, work: Tensor, guard: bool = False
+) -> float:
+    """A tile's weighted sum. Its gradient is left in `work`."""
+    tile = tile - tile.amax(1, keepdim=True) if guard else tile
+    labels, sums = target.where(valid, 0).long(), torch.exp(tile, out=work).sum(1, keepdim=True)
+    lowest, highest = map(float, torch.aminmax(logs := sums.log()))
+    total = float(logs.sub_(tile.gather(1, labels)).mul_(share).sum())
+    work.mul_(torch.div(share, sums, out=sums))
+    work.scatter_add_(1, labels, torch.neg(share, out=sums))
+    return total if guard or -60 < lowest <= highest < 60 else math.nan
+
+# %% ../../nbs/9_reference/07_sums.ipynb #753f89a8
+@np.errstate(all="ignore")
+def _few_classes(*tiles: Tensor) -> float:
+    """What `_any_classes` does. Not finite if a logit overflows, or a label is no class."""
+    logits, (target,), (valid,), (share,), work = (t.detach().numpy().swapaxes(0, 1) for t in tiles)
+    if ((target.view(f"u{target.itemsize}") >= len(logits)) & valid).any():
+        return math.nan
+    others = np.arange(1, len(logits), dtype=np.uint8)[:, None, None, None]
+    right, rises = (target.astype(np.uint8) == others).astype(work.dtype), logits[1:] - logits[0]
+    p = np.exp(rises, out=work[1:])
+    losses = np.log(sums := reduce(np.add, p, 1))
+    rises *= right
+    losses -= reduce(np.add, rises)
+    p /= sums
+    p -= right
+    p *= share
+    np.negative(reduce(np.add, p), out=work[0])
+    return float(np.vdot(losses, share))
+
+# %% ../../nbs/9_reference/07_sums.ipynb #271257a6
 def _room_for(shape: torch.Size, like: Tensor) -> Tensor:
     if shape.numel() < 2**23:
         return like.new_empty(shape)
@@ -66,26 +99,19 @@ def _room_for(shape: torch.Size, like: Tensor) -> Tensor:
 
 @torch.autocast("cpu", enabled=False)
 def _sum_and_gradient(
-    logits: Tensor, target: Tensor, valid: Tensor, shares: Tensor, wanted: bool, guard: bool = False
+    logits: Tensor, target: Tensor, valid: Tensor, shares: Tensor, wanted: bool
 ) -> tuple[Tensor, Tensor | None]:
     resized, total = logits.shape[2:] != target.shape[2:], 0.0
     make = shares.new_zeros if resized else partial(_room_for, like=shares)
     gradient = make(logits.shape) if wanted else None
+    quickly = _few_classes if logits.shape[1] <= 5 else _any_classes
     for at, source, rows, columns, tile in tiles_of(logits, target.shape[2:], shares.dtype):
-        tile = tile - tile.amax(1, keepdim=True) if guard else tile
-        labels, share = target[at].where(valid[at], 0).long(), shares[at]
-        work = torch.exp(tile, out=None if resized or gradient is None else gradient[source])
-        sums = work.sum(1, keepdim=True)
-        lowest, highest = map(float, torch.aminmax(logs := sums.log()))
-        if not (guard or -60 < lowest <= highest < 60):
-            return _sum_and_gradient(logits, target, valid, shares, wanted, guard=True)
-        total += float(logs.sub_(tile.gather(1, labels)).mul_(share).sum())
-        if gradient is not None:
-            work.mul_(torch.div(share, sums, out=sums)).scatter_add_(
-                1, labels, torch.neg(share, out=sums)
-            )
-            if resized:
-                add_back(gradient[source], work, rows, columns)
+        work = tile.new_empty(tile.shape) if resized or gradient is None else gradient[source]
+        given = tile, target[at], valid[at], shares[at], work
+        found = quickly(*given)
+        total += found if math.isfinite(found) else _any_classes(*given, guard=True)
+        if resized and gradient is not None:
+            add_back(gradient[source], work, rows, columns)
     return shares.new_tensor(total), gradient
 
 # %% ../../nbs/9_reference/07_sums.ipynb #b98a6989

@@ -13,14 +13,17 @@ import torch
 import torch.nn.functional as F
 from scipy.optimize import minimize_scalar
 from torch import Tensor
-from torch.distributions import Distribution, constraints, register_kl
+from torch.distributions import Distribution, Gamma, constraints, register_kl
 
 from ..basics import InputError
 from hyperkendall.geometry.vmf import (
     VonMisesFisher,
     by_coordinate,
     dot,
+    isotropic,
+    length,
     many_on_cpu,
+    squared,
 )
 
 # %% ../../nbs/4_beyond/02_watson.ipynb #776a3ef5
@@ -39,15 +42,21 @@ def turned(z: Tensor, angle: Tensor) -> Tensor:
     return (times_i(z) * angle.sin()[..., None]).addcmul(z, angle.cos()[..., None])
 
 
-def _across(z: Tensor, loc: Tensor) -> Tensor:
-    quarter, scale = times_i(loc), -1 / dot(loc, loc).clamp_min(1e-24)
-    return z.addcmul(loc, scale * dot(z, loc)).addcmul(quarter, scale * dot(z, quarter))
+def _shadow(z: Tensor, loc: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """iμ, the length of μ, and the multiples of μ and iμ that add up to z's part in their plane."""
+    quarter, size = times_i(loc), length(loc)
+    return quarter, size, dot(z, loc) / size**2, dot(z, quarter) / size**2
 
 
 def shape_gap(a: Tensor, b: Tensor) -> Tensor:
     """t, the squared sine of Kendall's distance, between two pre-shapes as vectors."""
     a, b = (_precise(by_coordinate(z)) for z in (a, b))
-    return (dot(rest := _across(a, b), rest) / dot(a, a).clamp_min(1e-24))[..., 0]
+    (quarter, size, x, y), whole = _shadow(a, b), length(a)
+    rough = 1 - (x**2 + y**2) * (size / whole) ** 2  # whose derivatives are cheaper
+    with torch.no_grad():
+        rest = a.addcmul(b, -x).addcmul_(quarter, -y)
+        accurate = squared(rest) / whole**2
+    return (accurate + (rough - rough.detach()))[..., 0]
 
 # %% ../../nbs/4_beyond/02_watson.ipynb #07fbc82e
 class ShapeDistribution(Distribution):
@@ -104,25 +113,26 @@ class ShapeDistribution(Distribution):
         return cls(loc.to(torch.as_tensor(points)), math.exp(best.x))
 
 # %% ../../nbs/4_beyond/02_watson.ipynb #ab7d4cbd
-def _log_series(x: Tensor, ratios: Tensor) -> Tensor:
-    """log(1 + r₁x + r₁r₂x² + ...)."""
+def _series(x: Tensor, ratios: Tensor) -> Tensor:
+    """1 + r₁x + r₁r₂x² + ..."""
     if not many_on_cpu(x):
-        return (x[..., None] * ratios).log().cumsum(-1).exp().sum(-1).log1p()
+        return 1 + (x[..., None] * ratios).log().cumsum(-1).exp().sum(-1)
     total, one = torch.ones_like(x), x.new_ones(())
     for ratio in reversed(ratios.tolist()):  # Horner's rule: more calls, but far less arithmetic
         torch.addcmul(one, total, x, value=ratio, out=total)
-    return total.log_()
+    return total
 
 
 class _LogNormaliser(torch.autograd.Function):
     @staticmethod
     def forward(a: int, kappa: Tensor) -> Tensor:
         small, large = kappa.clamp_max(a), kappa.clamp_min(a)
-        n = torch.arange(1, 20 + 10 * math.sqrt(a), device=kappa.device).double()
-        series, log = _log_series(small, 1 / (a + n)) - small, large.log()
-        tail = _log_series(1 / large, a - n[:a]) + (a - 1) * log - large - math.lgamma(a)
-        closed = (1 - tail.clamp_min(-50).exp()).log() + math.lgamma(a + 1) - a * log
-        return torch.where(kappa <= a, series, closed)
+        n = torch.arange(1, 12 + 9 * math.sqrt(a), device=kappa.device).double()
+        low, log = kappa <= a, large.log()
+        first = ((a - 1) * log - large - math.lgamma(a)).clamp_min(-50).exp()
+        closed = 1 - first * _series(1 / large, a - n[:a])
+        sums = torch.where(low, _series(small, 1 / (a + n)), closed)
+        return sums.log() - torch.where(low, small, a * log - math.lgamma(a + 1))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[int, Tensor], output: Tensor) -> None:
@@ -131,7 +141,12 @@ class _LogNormaliser(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor]:
-        return None, -upstream * _mean_gap(ctx.a, *ctx.saved_tensors)
+        a, (kappa, own) = ctx.a, ctx.saved_tensors
+        if torch.is_grad_enabled():  # for a second derivative
+            return None, -upstream * _mean_gap(a, kappa, own)
+        by_parts = a / kappa * (1 - (-kappa - own).clamp_min(-50).exp())
+        near_zero = a / (a + 1) * (1 - kappa / ((a + 1) * (a + 2)))
+        return None, -upstream * torch.where(kappa < 1e-3, near_zero, by_parts)
 
 
 def log_normaliser(a: int, kappa: Tensor) -> Tensor:
@@ -143,13 +158,12 @@ def _mean_gap(a: int, kappa: Tensor, known: Tensor | None = None) -> Tensor:
     own = log_normaliser(a, kappa) if known is None else known
     return a / (a + 1) * (log_normaliser(a + 1, kappa) - own).exp()
 
-# %% ../../nbs/4_beyond/02_watson.ipynb #aa602492
+# %% ../../nbs/4_beyond/02_watson.ipynb #437cc824
 def _newton_step(a: int, kappa: Tensor, goal: Tensor, log_t: Tensor) -> Tensor:
     mass = log_normaliser(a, x := kappa * log_t.exp())
     return (goal - a * log_t - mass) * (x + mass).exp().detach() / a
 
 
-@torch.no_grad()
 def _root(a: int, kappa: Tensor, goal: Tensor, log_t: Tensor, steps: int = 30) -> Tensor:
     for left in reversed(range(steps)):
         log_t = log_t + (step := _newton_step(a, kappa, goal, log_t))
@@ -161,10 +175,26 @@ def _root(a: int, kappa: Tensor, goal: Tensor, log_t: Tensor, steps: int = 30) -
     return log_t
 
 
-def _draw_gap(a: int, kappa: Tensor) -> Tensor:
+def _solved(a: int, kappa: Tensor) -> Tensor:
     goal = torch.rand_like(kappa).clamp(1e-30, 1 - 1e-8).log() + log_normaliser(a, kappa)
-    log_t = _root(a, kappa, goal, goal / a)
-    return (log_t + _newton_step(a, kappa, goal, log_t)).exp().clamp_max(1 - 1e-15)
+    return _root(a, kappa, goal, goal / a)
+
+
+@torch.no_grad()
+def _draw_log_gap(a: int, kappa: Tensor) -> Tensor:
+    if not many_on_cpu(kappa):
+        return _solved(a, kappa)
+    log_t = Gamma(torch.full_like(kappa, a), kappa, validate_args=False).sample().log()
+    beyond = (log_t >= 0).nonzero(as_tuple=True)
+    return log_t.index_put_(beyond, _solved(a, kappa[beyond]))
+
+
+def _draw_gap(a: int, kappa: Tensor) -> Tensor:
+    log_t = _draw_log_gap(a, kappa)
+    if kappa.requires_grad:
+        step = _newton_step(a, kappa, log_normaliser(a, kappa), log_t)
+        log_t = log_t + (step - step.detach())
+    return log_t.exp().clamp_max(1 - 1e-15)
 
 # %% ../../nbs/4_beyond/02_watson.ipynb #16743a49
 class ComplexWatson(ShapeDistribution):
@@ -181,13 +211,12 @@ class ComplexWatson(ShapeDistribution):
     def rsample(self, sample_shape: Any = ()) -> Tensor:
         shape, loc = self._extended_shape(sample_shape), _precise(by_coordinate(self.loc))
         t = _draw_gap(self.k - 2, _precise(self.concentration).expand(shape[:-1]))[..., None]
-        sideways = _across(by_coordinate(loc.new_empty(shape).normal_()), loc)
-        along, across = (
-            ((1 - t) / dot(loc, loc).clamp_min(1e-24)).sqrt(),
-            (t / dot(sideways, sideways)).sqrt(),
-        )
-        z = (loc * along).addcmul(sideways, across)
-        return turned(z, 2 * math.pi * torch.rand_like(t[..., 0])).to(self.loc).contiguous()
+        noise = isotropic(shape, loc)
+        (quarter, size, x, y), angle = _shadow(noise, loc), 2 * math.pi * torch.rand_like(t)
+        along = (1 - t).sqrt() / size
+        across = (t / (squared(noise) - (x**2 + y**2) * size**2)).sqrt()
+        z = (noise * across).addcmul_(loc, along * angle.cos() - across * x)
+        return z.addcmul_(quarter, along * angle.sin() - across * y).to(self.loc).contiguous()
 
 # %% ../../nbs/4_beyond/02_watson.ipynb #53676519
 @register_kl(ComplexWatson, ComplexWatson)

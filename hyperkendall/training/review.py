@@ -16,6 +16,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -167,12 +168,16 @@ guess. It sets the order, and tends to run high.</p>
 {% endfor %}</html>"""
 
 
-def _page(cases: Sequence[dict[str, Any]], data: DataRecord, **more: Any) -> bytes:
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True)
     environment.filters["size"] = lambda n: "–" if n is None else f"{n:,.{int(n < 100)}f}"
-    colours = dict(zip(data.classes, map(_light, data.colours), strict=True))
-    page = environment.from_string(_PAGE)
-    return page.render(cases=cases[:SHOWN], count=len(cases), colours=colours, **more).encode()
+    return environment.from_string(_PAGE)
+
+
+def _page(cases: Sequence[dict[str, Any]], data: DataRecord, **more: Any) -> bytes:
+    more["colours"] = dict(zip(data.classes, map(_light, data.colours), strict=True))
+    return _template().render(cases=cases[:SHOWN], count=len(cases), **more).encode()
 
 # %% ../../nbs/8_predicting/08_review.ipynb #80623f15
 COLUMNS = ("name", "class", "present", "size", "size_low", "size_high", "unit", "review_rank")

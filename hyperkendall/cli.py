@@ -8,6 +8,8 @@ __all__ = ['app', 'data_app', 'Data', 'RunName', 'Device', 'Json', 'Multiscale',
            'figures', 'main']
 
 # %% ../nbs/9_reference/04_cli.ipynb #80a42cd2
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -296,6 +298,9 @@ def figures(
 def main() -> None:
     """The `hyperkendall` command."""
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")  # we report unreadable files ourselves
+    # Going through all of torch's objects for garbage, as they load and at exit, takes a second.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     start_logging()
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="hyperkendall", standalone_mode=False))

@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,8 @@ import pytest
 from PIL import Image
 
 from hyperkendall.data.synthetic import lesion
+
+gc.set_threshold(*gc.get_threshold()[:2], 1000)  # as the command does, for speed
 
 COMMAND = str(Path(sys.executable).with_name("hyperkendall"))
 TINY = {"model": "unet", "model_options": {"widths": [8, 8], "depth": 1}, "batch_size": 4}

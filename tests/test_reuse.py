@@ -4,11 +4,13 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 import hyperkendall as hk
 from hyperkendall.data.synthetic import street, synthetic_streets
 from hyperkendall.models.dinov2 import DinoNet
-from hyperkendall.training.loop import Training
+from hyperkendall.models.foreign import copied
+from hyperkendall.training.loop import Training, start
 from hyperkendall.training.plan import plan_run, write_description
 
 BRIEF = {"steps": 9, "batch_size": 2, "window": (32, 32), "pretrained": False, "device": "cpu"}
@@ -49,3 +51,14 @@ def test_photographs_get_dinov2_unless_an_earlier_release_began_the_run(tmp_path
     del stored["config"]["reuse"]
     (tmp_path / "config.json").write_text(json.dumps(stored))
     assert plan_run(data, tmp_path, {}).run.config.model == "resnet18"
+
+
+@pytest.mark.parametrize("loss", ["ce", "hyperul-later"])  # the second wraps the network
+def test_the_last_blocks_learn_slowly_and_each_copy_has_its_own(tmp_path, loss):
+    settings = {"model": "dinov2", "pretrained": False, "loss": loss, "encoder_rate": 0.01}
+    state = start(plan_run(synthetic_streets((4,)), tmp_path, settings), torch.device("cpu"))
+    ours, copy = (getattr(each, "network", each) for each in (state.model, copied(state.model)))
+    shares = {p: group["share"] for group in state.optimizer.param_groups for p in group["params"]}
+    assert {(p.requires_grad, shares[p]) for p in ours.tuned.parameters()} == {(True, 0.01)}
+    assert copy.encoder is ours.encoder
+    assert not set(copy.tuned.parameters()) & set(ours.parameters())

@@ -225,8 +225,8 @@ def _draw(loc: Tensor, concentration: Tensor, shape: torch.Size) -> Tensor:
     d, kappa = loc.shape[-1], concentration.detach()
     angle = _draw_angle(kappa.expand(shape[:-1]), d)
     if concentration.requires_grad and torch.is_grad_enabled():
-        mean_gap = _looked_up(kappa, d)[..., 2]
-        slope = _angle_slope(*torch.broadcast_tensors(angle, kappa, mean_gap), d)
+        mean_gap = _looked_up(kappa, d)[..., 2].expand_as(angle)
+        slope = _angle_slope(angle, kappa.expand_as(angle), mean_gap, d)
         angle = angle + slope * (concentration - kappa)  # adds zero, with the right derivative
     noise, size, fixed = isotropic(shape, loc), length(loc), loc.detach()
     sideways = noise.addcmul_(-dot(noise, fixed) / size.detach() ** 2, fixed)

@@ -6,7 +6,7 @@
 __all__ = ['WithPoincareHead', 'build_model']
 
 # %% ../../nbs/7_training/07_building.ipynb #5c64dbf7
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, wraps
 from typing import Any, cast
 
@@ -46,6 +46,9 @@ class WithPoincareHead(Segmenter):
 
     def backbone(self) -> nn.Module:
         return self.network.backbone()
+
+    def encoder_parameters(self) -> Iterable[nn.Parameter]:
+        return self.network.encoder_parameters()
 
     def former_names(self, name: str) -> list[str]:
         part, _, rest = name.partition(".")

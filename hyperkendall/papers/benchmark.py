@@ -52,7 +52,7 @@ def _groups(data: str | Path | None, folder: Path, device: torch.device) -> list
     makers = [loss_rows, library_rows, distribution_rows, score_rows, encoder_rows]
     groups = [make(device) for make in (*makers, sample_rows, delta_rows)]
     groups += [prediction_rows(folder, device), sampler_rows(folder, device)]
-    groups += [default_rows(folder, device)]
+    groups += [prediction_rows(folder, device, "dinov2"), default_rows(folder, device)]
     sources: dict[str, Any] = {
         "synthetic streets": partial(synthetic_streets, (64,)),
         "synthetic lesions": partial(synthetic_lesions, (256,)),

@@ -55,11 +55,12 @@ def large_streets(folder: Path, count: int, across: int) -> Path:
 
 # %% ../../nbs/9_reference/10_workloads.ipynb #8bc27780
 @cache
-def _trained(folder: Path, device: torch.device) -> Run:
+def _trained(folder: Path, device: torch.device, model: str) -> Run:
     settings: Any = {"window": (128, 128), "batch_size": 4, "steps": 40, "validations": 0}
     run = train(
         large_streets(folder, 12, 1),
-        folder / "run",
+        folder / model,
+        model=model,
         device=str(device),
         pretrained=False,
         **settings,
@@ -67,14 +68,15 @@ def _trained(folder: Path, device: torch.device) -> Run:
     return load(run, device=str(device))
 
 
-def prediction_rows(folder: Path, device: torch.device) -> Iterator[Row]:
-    run, data = partial(_trained, folder, device), partial(large_streets, folder, 2, 2)
+def prediction_rows(folder: Path, device: torch.device, model: str = "resnet18") -> Iterator[Row]:
+    run, usual = partial(_trained, folder, device, model), model == "resnet18"
+    data = partial(large_streets, folder, 2, 2 if usual else 1)
     files = cache(lambda: sorted((data() / "images").iterdir()))
     images = cache(lambda: [torch.from_numpy(read_image(file)) for file in files()])
     arrays = cache(lambda: [np.array(Image.open(file)) for file in files()])
     alone = torch.no_grad()(lambda: [run().model(x[None].to(device)).shape for x in images()])
     command = [sys.executable, "-c", "from hyperkendall.cli import main; main()", "predict"]
-    command += [f"--out={folder / 'command'}", f"--device={device}", str(folder / "run")]
+    command += [f"--out={folder / 'command'}", f"--device={device}", str(folder / model)]
     ways: dict[str, Work] = {
         "Run.predict, arrays": lambda: run().predict(arrays()),
         "predict, files": lambda: predict(run(), files(), folder / "out"),
@@ -84,6 +86,8 @@ def prediction_rows(folder: Path, device: torch.device) -> Iterator[Row]:
     if device.type == "cpu":
         shell = partial(subprocess.run, check=True, capture_output=True)
         ways["predict, command line"] = lambda: run() and shell([*command, *files()])
+    if not usual:
+        ways = {f"{name}, {model}": ways[name] for name in ("predict, files", "evaluate")}
     for name, work in ways.items():
         yield Row(
             name, "the network alone", work, alone, 1 if "command" in name else 3, memory=False

@@ -64,7 +64,7 @@ Need = Callable[[Preset], list[str]]
 
 def _runs(family: str, variants: Collection[str] = ()) -> Need:
     def need(preset: Preset) -> list[str]:
-        runs = (run for run in experiments(preset) if run.family == family)
+        runs = experiments(preset, family)
         named = ((run, run.variant.partition("-")[2] if shared else run.variant) for run in runs)
         return [f"{run.name}.json" for run, name in named if not variants or name in variants]
 

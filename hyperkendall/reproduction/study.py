@@ -300,8 +300,8 @@ def _variants(preset: Preset) -> Iterator[Variant]:
         yield data, "frozen", f"{model.removeprefix('frozen-')}-{name}", settings, "frozen"
 
 
-def experiments(preset: Preset) -> list[Experiment]:
-    """Every run of a preset, one seed after another."""
+def experiments(preset: Preset, only: str = "") -> list[Experiment]:
+    """Every run of a preset, or `only` those of one family, one seed after another."""
     start = {model: {"pretrained": file} for model, file in preset.weights.items()}
     start |= {"frozen-resnet18": start["resnet18"]} if "resnet18" in start else {}
     runs = [
@@ -313,6 +313,7 @@ def experiments(preset: Preset) -> list[Experiment]:
             (seed % 4, 4) if data == "dubai" else None,
         )
         for data, family, variant, settings, whose in _variants(preset)
+        if only in ("", family)
         for seed in range(preset.seeds.get(whose, 3))
         if variant in (preset.variants or [variant])
     ]

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..basics import InputError, log, merge, some
-from ..models.catalogue import CUSTOM
+from ..models.catalogue import CUSTOM, complete_options
 from ..models.interface import Model, fetching_weights
 from ..models.sampler import EnergyUNet
 from .folders import SHIPPED, renamed, weights_file
@@ -36,9 +36,8 @@ def inherited(settings: Mapping[str, Any]) -> Mapping[str, Any]:
         raise InputError(f"{source} holds a network of your own. Give one like it as `model`.")
     if named not in (None, old.model):
         raise InputError(f"{source} holds the model {old.model}, not {named}. Leave the model out.")
-    options = {
-        key: value for key, value in old.model_options.items() if key not in ("crop", "disc")
-    }
+    stored = complete_options(old.model, old.model_options)
+    options = {key: value for key, value in stored.items() if key not in ("crop", "disc")}
     ours: dict[str, Any] = {"model": old.model, "model_options": options}
     if old.loss in ("energy", "elbo", "hyperul-later"):  # which shape the network too
         ours["loss"] = old.loss

@@ -140,8 +140,8 @@ _MIXED = {
     "model_options": {"encoder_depth": 2},
 }
 _DINOV2: Settings = {"reuse": 4, "optimizer": "muon", "learning_rate": 6e-3, "weight_decay": 0.05}
-_DINOV2 |= {"model_options": {"tuned": 3, "fine": 16}, "encoder_rate": 0.007}
-_DINOV2 |= {"scales": (0.8, 1.4), "steps": 2400, "validations": 1, "validation_cases": 50}
+_DINOV2 |= {"model_options": {"tuned": 2, "fine": 32, "width": 64}, "encoder_rate": 0.007}
+_DINOV2 |= {"scales": (0.8, 1.4), "steps": 2600, "validations": 1, "validation_cases": 50}
 MODELS = {
     "resnet18": Entry(PyramidNet, {"encoder_rate": 0.3}),
     "dinov2": Entry(DinoNet, _DINOV2, stride=8),

@@ -235,9 +235,7 @@ def benchmark(
     print(result["hardware"])
 
 # %% ../nbs/9_reference/04_cli.ipynb #236c9a14
-Jobs = Annotated[
-    int | None, Option(min=1, help="Jobs at once. By default, one for each core (up to 8) or GPU.")
-]
+Jobs = Annotated[int | None, Option(min=1, help="By default, one for each core (up to 8) or GPU.")]
 
 
 @app.command()
@@ -298,7 +296,6 @@ def figures(
 def main() -> None:
     """The `hyperkendall` command."""
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")  # we report unreadable files ourselves
-    # Going through all of torch's objects for garbage, as they load and at exit, takes a second.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
     start_logging()

@@ -7,9 +7,11 @@ import segmentation_models_pytorch as smp
 import torch
 import torch.nn.functional as F
 from conftest import TINY, hyperkendall, save
+from monai.data import MetaTensor
 from PIL import Image
 from test_resume import outcome, stop_at
 from torch import nn
+from torch.autograd import grad
 
 import hyperkendall as hk
 from hyperkendall.data.synthetic import lesion
@@ -259,3 +261,17 @@ def test_validation_images_never_pass_for_test_images(tmp_path, monkeypatch):
         hk.train(split("test", "val"), tmp_path, **TINY | BRIEF)
     again = hk.from_arrays(IMAGES[10:20], MASKS[10:20], splits=["test"] * 10)
     assert "chose the run's weights" in hk.evaluate(tmp_path, again)["warnings"][1]
+
+
+@pytest.mark.parametrize("classes, side", [(3, 16), (9, 16), (3, 4)])
+@pytest.mark.parametrize("name", [n for n in catalogue.LOSSES if n not in ("elbo", "energy")])
+def test_the_losses_take_the_tensors_of_monai_s_loaders(name, classes, side):
+    torch.manual_seed(0)
+    given, found = (torch.randn(2, classes, side, side), torch.randint(classes, (2, 1, 16, 16))), []
+    for kind in (torch.clone, MetaTensor):
+        torch.manual_seed(0)
+        logits, target = kind(given[0]).requires_grad_(), kind(given[1].float())
+        value = catalogue.build_loss(name, {})(logits, target)
+        found.append([torch.Tensor(x).numpy(force=True) for x in (value, *grad(value, logits))])
+    for plain, theirs in zip(*found, strict=True):
+        assert np.allclose(plain, theirs, atol=1e-6)

@@ -193,6 +193,8 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
 class _Squared(torch.autograd.Function):
     """Takes one pass backwards, where autograd's product rule takes three."""
 
+    generate_vmap_rule = True
+
     @staticmethod
     def forward(vectors: Tensor) -> Tensor:
         return dot(vectors, vectors)
@@ -200,6 +202,11 @@ class _Squared(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
         ctx.save_for_backward(*inputs)
+        ctx.save_for_forward(*inputs)
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor) -> Tensor:
+        return 2 * dot(ctx.saved_tensors[0], tangent)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Tensor:

@@ -123,7 +123,7 @@ class PixelLoss(nn.Module):
         self._check(logits.shape[1], target)
         if probabilities is None and self._weighs_ahead(logits, target):
             valid, radius = valid_pixels(target, self.ignore_index), tiled_radius(logits, target)
-            shares = self._shares(PixelTerms(radius.new_empty(0), radius, valid), target)
+            shares = self._shares(PixelTerms(radius.new_empty((0,)), radius, valid), target)
             del radius  # before the gradient needs room
             return weighted_sum(logits, target, valid, shares)
         terms = self.terms(logits, target)

@@ -89,9 +89,8 @@ def prediction_rows(folder: Path, device: torch.device, model: str = "resnet18")
     if not usual:
         ways = {f"{name}, {model}": ways[name] for name in ("predict, files", "evaluate")}
     for name, work in ways.items():
-        yield Row(
-            name, "the network alone", work, alone, 1 if "command" in name else 3, memory=False
-        )
+        rounds = 9 if usual and "command" not in name else 3
+        yield Row(name, "the network alone", work, alone, rounds, memory=False)
 
 
 def sampler_rows(folder: Path, device: torch.device) -> Iterator[Row]:

@@ -3,7 +3,7 @@ OUT ?= runs/demo
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo figures docs test notebooks suite gpu lint lab export
+.PHONY: demo figures docs test gpu lint lab export
 
 demo: .venv/.runtime
 	$(BIN)/hyperkendall demo --out "$(OUT)" $(if $(DATA),--data "$(DATA)")
@@ -22,16 +22,10 @@ docs: .venv/.dev
 	$(BIN)/pdoc hyperkendall --output-directory _docs/api
 	@echo "Open _docs/index.html"
 
-# Two at a time, so that no core waits for mypy or for the longest notebook.
-test: .venv/.dev
-	@$(MAKE) --no-print-directory -j2 lint notebooks suite
-
 # nbdev_test exits 0 when it finds no notebook, so its verdict is checked as well as its status.
-notebooks: .venv/.dev
+test: lint
 	OMP_NUM_THREADS=1 $(BIN)/nbdev_test --timing > .venv/notebooks.log || { cat .venv/notebooks.log; exit 1; }
 	@cat .venv/notebooks.log; grep -q '^Success' .venv/notebooks.log
-
-suite: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 gpu: .venv/.dev

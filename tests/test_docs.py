@@ -49,6 +49,7 @@ def test_the_readme_quotes_the_recorded_scores():
     nodules, minutes = result("lidc-shipped")["test"], streets["training"]["seconds"] / 60
     assert f"{nodules['ged']:.3f} ± {nodules['errors']['ged']:.3f}" in readme
     assert f"{100 * streets['test']['miou']:.1f} mIoU" in readme
+    assert f"{100 * result('camvid-dinov2-seed1')['test']['miou']:.1f} with another" in readme
     assert f"{minutes:.0f} minutes" in readme
 
 

@@ -175,24 +175,24 @@ def _root(a: int, kappa: Tensor, goal: Tensor, log_t: Tensor, steps: int = 30) -
     return log_t
 
 
-def _solved(a: int, kappa: Tensor) -> Tensor:
-    goal = torch.rand_like(kappa).clamp(1e-30, 1 - 1e-8).log() + log_normaliser(a, kappa)
+def _solved(a: int, kappa: Tensor, mass: Tensor) -> Tensor:
+    goal = torch.rand_like(kappa).clamp(1e-30, 1 - 1e-8).log() + mass
     return _root(a, kappa, goal, goal / a)
 
 
 @torch.no_grad()
-def _draw_log_gap(a: int, kappa: Tensor) -> Tensor:
+def _draw_log_gap(a: int, kappa: Tensor, mass: Tensor) -> Tensor:
     if not many_on_cpu(kappa):
-        return _solved(a, kappa)
+        return _solved(a, kappa, mass)
     log_t = Gamma(torch.full_like(kappa, a), kappa, validate_args=False).sample().log()
     beyond = (log_t >= 0).nonzero(as_tuple=True)
-    return log_t.index_put_(beyond, _solved(a, kappa[beyond]))
+    return log_t.index_put_(beyond, _solved(a, kappa[beyond], mass[beyond]))
 
 
 def _draw_gap(a: int, kappa: Tensor) -> Tensor:
-    log_t = _draw_log_gap(a, kappa)
+    log_t = _draw_log_gap(a, kappa, mass := log_normaliser(a, kappa))
     if kappa.requires_grad:
-        step = _newton_step(a, kappa, log_normaliser(a, kappa), log_t)
+        step = _newton_step(a, kappa, mass, log_t)
         log_t = log_t + (step - step.detach())
     return log_t.exp().clamp_max(1 - 1e-15)
 

@@ -178,7 +178,7 @@ def _angle_slope(angle: Tensor, concentration: Tensor, mean_gap: Tensor, d: int)
     given = start, (angle / 4).tan() - start, log_f, concentration, mean_gap
     return _in_blocks(partial(_half_bump, d=d), *given)
 
-# %% ../../nbs/3_kendall/02_vmf.ipynb #c4dd41c8
+# %% ../../nbs/3_kendall/02_vmf.ipynb #fad4196b
 def by_coordinate(vectors: Tensor) -> Tensor:
     """The same vectors (..., d), in the layout that is quickest to work on."""
     if not many_on_cpu(vectors):
@@ -189,10 +189,8 @@ def by_coordinate(vectors: Tensor) -> Tensor:
 def dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(-1, keepdim=True)
 
-
+# %% ../../nbs/3_kendall/02_vmf.ipynb #98ee1ff1
 class _Squared(torch.autograd.Function):
-    """Takes one pass backwards, where autograd's product rule takes three."""
-
     generate_vmap_rule = True
 
     @staticmethod
@@ -220,7 +218,7 @@ def squared(vectors: Tensor) -> Tensor:
 def length(vectors: Tensor) -> Tensor:
     return squared(vectors).clamp_min(1e-24).sqrt()
 
-
+# %% ../../nbs/3_kendall/02_vmf.ipynb #0d9960e7
 def isotropic(shape: torch.Size, like: Tensor) -> Tensor:
     """Gaussian vectors, of no particular scale."""
     if not many_on_cpu(noise := like.new_empty(shape)):

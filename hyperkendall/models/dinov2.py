@@ -7,7 +7,7 @@ __all__ = ['attend', 'DinoNet']
 
 # %% ../../nbs/2_hyperul/09_dinov2.ipynb #610f4d68
 from collections.abc import Iterable
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
@@ -51,6 +51,27 @@ def _split(name: str, channels: int, tuned: int, source: str | None = None) -> t
     encoder.model.blocks, last = blocks[: 12 - tuned], nn.Sequential(*blocks[12 - tuned :])
     return encoder.requires_grad_(False), last
 
+# %% ../../nbs/2_hyperul/09_dinov2.ipynb #df9a12dc
+def _tokens(encoder: Any, images: Tensor, grid: list[int]) -> Maps:
+    found = encoder.model.forward_intermediates(
+        resize(images, [14 * side for side in grid]),
+        indices=[5, -1],
+        return_prefix_tokens=True,
+        output_fmt="NLC",
+        intermediates_only=True,
+    )
+    return [torch.cat([first, patches], 1) for patches, first in found]
+
+# %% ../../nbs/2_hyperul/09_dinov2.ipynb #4406e3aa
+def _mixer(width: int) -> nn.Module:
+    return nn.Sequential(
+        conv_block(2 * 384, 3 * width, 1),
+        nn.Dropout2d(0.1),
+        conv_block(3 * width, 3 * width),
+        nn.Conv2d(3 * width, 4 * width, 1),
+        nn.PixelShuffle(2),  # each token becomes 2×2 cells
+    )
+
 # %% ../../nbs/2_hyperul/09_dinov2.ipynb #e079aa01
 class DinoNet(Frozen):
     """DINOv2-small, with a token for every `cell` pixels, under a decoder of `width`.
@@ -73,13 +94,7 @@ class DinoNet(Frozen):
         super().__init__(in_channels, num_classes)
         self.cell, self.fine, stem = cell, fine, fine or 16
         self.encoder, self.tuned = _split(self.name, in_channels, tuned)
-        self.context = nn.Sequential(
-            conv_block(2 * 384, 3 * width, 1),
-            nn.Dropout2d(0.1),
-            conv_block(3 * width, 3 * width),
-            nn.Conv2d(3 * width, 4 * width, 1),
-            nn.PixelShuffle(2),  # each token becomes 2×2 cells
-        )
+        self.context = _mixer(width)
         self.detail = nn.Sequential(
             conv_block(in_channels, stem, 3, 2), conv_block(stem, width, 3, 2)
         )
@@ -103,15 +118,8 @@ class DinoNet(Frozen):
     @torch.no_grad()
     def features(self, images: Tensor) -> Maps:
         """The standardised images, and the tokens (N, 1 + patches, 384) of two frozen blocks."""
-        images, network = self.standardise(images), cast(Any, self.encoder.model)
-        found = network.forward_intermediates(
-            resize(images, [14 * side for side in self.grid(images)]),
-            indices=[5, -1],
-            return_prefix_tokens=True,
-            output_fmt="NLC",
-            intermediates_only=True,
-        )
-        return [images, *(torch.cat([first, patches], 1) for patches, first in found)]
+        images = self.standardise(images)
+        return [images, *_tokens(self.encoder, images, self.grid(images))]
 
     def heads(self, images: Tensor | Maps) -> Heads:
         images, middle, last = images if isinstance(images, list) else self.features(images)

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from ..basics import IGNORE, InputError, check_choice
-from .fused import can_tile, fused_terms, valid_pixels
-from .sums import tiled_radius, weighted_sum
+from .fused import can_tile, fused_terms
+from .sums import labels_of, tiled_radius, weighted_sum
 from .terms import PixelTerms, plain_terms, soft_cross_entropy, standard_form
 
 # %% ../../nbs/2_hyperul/03_hyperul.ipynb #4968748b
@@ -122,10 +122,11 @@ class PixelLoss(nn.Module):
         logits, target, probabilities = standard_form(logits, target)
         self._check(logits.shape[1], target)
         if probabilities is None and self._weighs_ahead(logits, target):
-            valid, radius = valid_pixels(target, self.ignore_index), tiled_radius(logits, target)
+            target, valid = labels_of(target, logits.shape[1], self.ignore_index)
+            radius = tiled_radius(logits, target)
             shares = self._shares(PixelTerms(radius.new_empty((0,)), radius, valid), target)
             del radius  # before the gradient needs room
-            return weighted_sum(logits, target, valid, shares)
+            return weighted_sum(logits, target, shares)
         terms = self.terms(logits, target)
         if probabilities is not None:
             soft = soft_cross_entropy(logits, probabilities, self.weight)

@@ -100,6 +100,7 @@ def measure(row: Row, device: torch.device) -> dict[str, Any]:
 SHAPES = {  # classes, the target's size, and how much smaller the logits are
     "19 classes": (19, (512, 1024), 1),
     "19 classes, quarter size": (19, (512, 1024), 4),
+    "19 classes, small": (19, (256, 256), 1),
     "2 classes": (2, (512, 1024), 1),
     "2 classes, small": (2, (256, 256), 1),
     "150 classes": (150, (192, 256), 1),

@@ -15,6 +15,7 @@ SETTINGS = {
     name: {"model": name, "model_options": SMALL if entry.latent else {}}
     for name, entry in MODELS.items()
 }
+SETTINGS["kendall"] = {"model": "kendall"}  # deep enough to blur and halve
 SETTINGS["gated"] = SETTINGS["gaussian"] | {"loss": "energy"}
 SETTINGS["zoomed, with the later form"] = {"model": "unet", "zoom": 0.5, "loss": "hyperul-later"}
 

@@ -186,7 +186,7 @@ def steerable_block(order: int, source: str, inputs: int, outputs: int, size: in
 # %% ../../nbs/3_kendall/03_steerable.ipynb #da1717e6
 def _binomial(side: int, like: Tensor) -> Tensor:
     n = 5 - side % 2
-    logs = torch.arange(1.0, n + 2, device=like.device).lgamma()
+    logs = torch.arange(n + 1.0, device=like.device).clamp_min(1).log().cumsum(0)  # of factorials
     return ((logs[-1] - logs - logs.flip(0)).exp().round() / 2**n).to(like)
 
 

@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -108,8 +109,9 @@ def export(
     if len(size) != 2 or min(size) < 1 or opened.model.crop and size != tuple(opened.data.size):
         raise InputError(f"This model can't take images of {size}. Its own are {opened.data.size}.")
     inputs, free = _examples(opened, size), torch.export.Dim.DYNAMIC
+    untraced = patch("torch.fx.config.do_not_emit_stack_traces", True)  # they are slow, and unused
     try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"), untraced:
             program: Any = torch.onnx.export(
                 Deployed(opened).eval(),
                 tuple(inputs.values()),

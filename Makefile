@@ -23,10 +23,14 @@ docs: .venv/.dev
 	@echo "Open _docs/index.html"
 
 # nbdev_test exits 0 when it finds no notebook, so its verdict is checked as well as its status.
+# The tunables let glibc reuse large arrays' memory, which saves a tenth of the time.
+test: export OMP_NUM_THREADS := 1
+test: export GLIBC_TUNABLES := glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=1073741824
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/nbdev_test --timing > .venv/notebooks.log || { cat .venv/notebooks.log; exit 1; }
+	$(BIN)/python -m compileall -q hyperkendall
+	$(BIN)/nbdev_test --timing > .venv/notebooks.log || { cat .venv/notebooks.log; exit 1; }
 	@cat .venv/notebooks.log; grep -q '^Success' .venv/notebooks.log
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 gpu: .venv/.dev
 	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "No CUDA device found.")'

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from hyperkendall.data.outlines import shipped_outlines
 from hyperkendall.data.synthetic import lesion
 
 gc.set_threshold(*gc.get_threshold()[:2], 1000)  # as the command does, for speed
@@ -14,6 +15,15 @@ gc.set_threshold(*gc.get_threshold()[:2], 1000)  # as the command does, for spee
 COMMAND = str(Path(sys.executable).with_name("hyperkendall"))
 TINY = {"model": "unet", "model_options": {"widths": [8, 8], "depth": 1}, "batch_size": 4}
 TINY_TOML = 'model = "unet"\nbatch_size = 4\n[model_options]\nwidths = [8, 8]\ndepth = 1\n'
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # or pytest goes through all of torch's objects five times
+
+
+def first_outlines():
+    """A tenth of the shipped outlines, for studies that take only a few steps."""
+    return tuple(each[:740] for each in shipped_outlines())
 
 
 def hyperkendall(*arguments, check=True, prefix=(), **options):

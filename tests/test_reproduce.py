@@ -13,10 +13,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import hyperkendall
+from conftest import first_outlines, hyperkendall
 from PIL import Image
 
 from hyperkendall.basics import InputError
+from hyperkendall.data import outlines
 from hyperkendall.data.cases import Survey
 from hyperkendall.data.synthetic import synthetic_lesions, synthetic_streets
 from hyperkendall.reproduction import study
@@ -27,11 +28,18 @@ from hyperkendall.training import cohorts
 from hyperkendall.training.loop import train
 from hyperkendall.training.runs import open_run
 
+TABLE = {"preset": "synthetic", "only": ["kendall-table-1"], "device": "cpu", "steps": 2}
 PAPER = [run for run in experiments(PRESETS["paper"]) if run.seed == 0 and run.data != "uavid"]
 
 
+@pytest.fixture(autouse=True)
+def short_study(monkeypatch):
+    monkeypatch.setattr(outlines, "shipped_outlines", first_outlines)
+
+
 @pytest.mark.parametrize("run", PAPER, ids=lambda run: run.name)
-def test_each_configuration_of_the_paper_preset_takes_a_step(tmp_path, run):
+def test_each_configuration_of_the_paper_preset_takes_a_step(tmp_path, monkeypatch, run):
+    monkeypatch.setattr("hyperkendall.training.state._write", lambda *_: None)  # gigabytes, in all
     data = synthetic_lesions((2,)) if run.data == "lidc" else synthetic_streets((2,))
     shrunk = {"steps": 1, "batch_size": 2, "window": (32, 32), "pretrained": False}
     opened = open_run(train(data, tmp_path, **run.recipe | shrunk))
@@ -39,8 +47,6 @@ def test_each_configuration_of_the_paper_preset_takes_a_step(tmp_path, run):
     assert opened.config.loss_options.items() >= run.settings.get("loss_options", {}).items()
     assert not opened.config.loss_options.get("normalise")
     assert opened.read("metrics.jsonl")[0]["loss"] > 0
-    for weights in tmp_path.glob("*.safetensors"):  # gigabytes, over all configurations
-        weights.unlink()
 
 
 def scores(out):
@@ -49,13 +55,8 @@ def scores(out):
 
 
 def test_two_workers_can_be_killed_and_end_with_the_same_results(tmp_path):
-    call = {"preset": "synthetic", "only": ["kendall-table-1"], "device": "cpu", "steps": 2}
-    script = (
-        "import sys; from hyperkendall.reproduction.reproduce import reproduce; "
-        f"reproduce(sys.argv[1], jobs=2, **{call})"
-    )
     out = tmp_path / "killed"
-    process = subprocess.Popen([sys.executable, "-c", script, out], stderr=subprocess.PIPE)
+    process = subprocess.Popen([sys.executable, __file__, out], stderr=subprocess.PIPE)
     while len(scores(out)) < 2:
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.05)
@@ -64,7 +65,7 @@ def test_two_workers_can_be_killed_and_end_with_the_same_results(tmp_path):
     assert len(scores(out)) < 15
     finished = {path: path.stat().st_mtime_ns for path in out.glob("results/*/*.json")}
 
-    (table,) = reproduce(out, **call)
+    (table,) = reproduce(out, **TABLE)
     assert finished == {path: path.stat().st_mtime_ns for path in finished}
     assert "Preset synthetic" in table.read_text("utf-8") and len(scores(out)) == 15
 
@@ -72,7 +73,7 @@ def test_two_workers_can_be_killed_and_end_with_the_same_results(tmp_path):
     for path in finished:  # what the workers did, done again in this process
         path.unlink()
     (out / "runs").rename(out / "set aside")
-    reproduce(out, **call)
+    reproduce(out, **TABLE)
     assert scores(out) == before
 
 
@@ -105,10 +106,9 @@ def test_a_mistake_is_one_line_and_writes_nothing(tmp_path, arguments, message):
     assert not any(tmp_path.iterdir())
 
 
-def difference(a, b):
-    """Between two pictures, blurred, since letters are drawn differently on other machines."""
-    first, second = (np.asarray(picture.convert("RGB").reduce(8), float) for picture in (a, b))
-    return np.abs(first - second).mean()
+def blurred(path):
+    """Letters are drawn differently on other machines."""
+    return np.asarray(Image.open(path).convert("RGB").reduce(8), float)
 
 
 def test_the_committed_figures_and_tables_come_back_from_the_results(tmp_path):
@@ -118,20 +118,16 @@ def test_the_committed_figures_and_tables_come_back_from_the_results(tmp_path):
     drawn = [tmp_path / line for line in hyperkendall("figures", cwd=tmp_path).stdout.split()]
     assert [path.stem for path in drawn] == list(EXHIBITS)
     index = (committed / "README.md").read_text("utf-8")
+    pictures = {path.name: blurred(path) for path in committed.glob("*.png")}
     for path in drawn:
         assert f"({path.name})" in index
         if path.suffix == ".md":
             assert path.read_bytes() == (committed / path.name).read_bytes()
         else:
-            ours, stored = Image.open(path), Image.open(committed / path.name)
-            others = [Image.open(p) for p in committed.glob("*.png") if p.name != path.name]
-            wrong = [
-                Image.new("RGB", ours.size, "white"),
-                *(o for o in others if o.size == ours.size),
-            ]
-            assert difference(ours, stored) < min(difference(w, stored) for w in wrong) / 4, (
-                path.name
-            )
+            ours, stored = blurred(path), pictures[path.name]
+            others = [p for p in pictures.values() if p is not stored and p.shape == ours.shape]
+            nearest = min(np.abs(wrong - stored).mean() for wrong in [255, *others])
+            assert np.abs(ours - stored).mean() < nearest / 4, path.name
 
 
 def test_no_committed_panel_holds_an_image_or_a_mask_of_the_data():
@@ -195,3 +191,9 @@ def test_compare_on_the_command_line_resumes_with_another_candidate(lesions, tmp
     assert "to go" in first.stderr and (tmp_path / "out/comparison.png").is_file()
     second = hyperkendall(*command, "--loss", "ce", "--loss", "hyperul", cwd=tmp_path)
     assert "2 of 2 runs" in second.stderr and "focal" not in second.stdout
+
+
+if __name__ in ("__main__", "__mp_main__"):  # the study that is killed, and its workers
+    outlines.shipped_outlines = first_outlines
+if __name__ == "__main__":
+    reproduce(sys.argv[1], jobs=2, **TABLE)

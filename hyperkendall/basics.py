@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['IGNORE', 'T', 'Settings', 'log', 'CONSOLE', 'InputError', 'check_choice', 'read_toml', 'validated', 'merge',
-           'optional', 'some', 'first_line', 'progress', 'to_json', 'write_whole', 'seeded', 'resize', 'zoomed',
-           'margins', 'central']
+           'optional', 'some', 'first_line', 'progress', 'to_json', 'write_whole', 'seeded', 'class_sizes', 'resize',
+           'zoomed', 'margins', 'central']
 
 # %% ../nbs/9_reference/01_basics.ipynb #60783db4
 import inspect
@@ -165,6 +165,11 @@ def seeded(*keys: int, device: torch.device | None = None) -> Iterator[None]:
         if not on_cpu:
             torch.get_device_module(device).manual_seed(seed)
         yield
+
+# %% ../nbs/9_reference/01_basics.ipynb #f4aeb8bb
+def class_sizes(ids: np.ndarray) -> np.ndarray:
+    """The number of pixels with each of the 256 ids."""
+    return torch.tensor(ids.ravel()).bincount(minlength=256).numpy()
 
 # %% ../nbs/9_reference/01_basics.ipynb #e0596241
 def resize(maps: Tensor, size: Sequence[int]) -> Tensor:

@@ -1,17 +1,20 @@
 """What `predict` reads, draws and leaves behind."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
+import torch
 from conftest import TINY, save
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from hyperkendall.basics import InputError
-from hyperkendall.data.synthetic import lesion
+from hyperkendall.data.synthetic import lesion, street, synthetic_streets
+from hyperkendall.training import runs
 from hyperkendall.training.evaluation import evaluate
 from hyperkendall.training.loop import train
 from hyperkendall.training.prediction import predict
@@ -118,3 +121,17 @@ def test_a_model_that_predicts_only_background_says_so(run, lesions, tmp_path, c
 def test_a_bad_count_of_samples_is_refused(tmp_path):
     with pytest.raises(InputError, match="-1 samples"):
         predict("lidc", save(tmp_path / "a.png", crop(0)), tmp_path, samples=-1)
+
+
+def test_only_dinov2_predicts_in_bfloat16_and_it_changes_little(tmp_path, monkeypatch):
+    data, image = synthetic_streets((2,)), street(0)[0]
+    brief = {"steps": 1, "batch_size": 2, "window": (32, 32), "pretrained": False, "device": "cpu"}
+    folders = [train(data, tmp_path / name, model=name, **brief) for name in ("dinov2", "resnet18")]
+    monkeypatch.setattr(runs, "pick_precision", lambda *_: torch.bfloat16)  # on any processor
+    run, other, exact = (runs.load(folder, device="cpu") for folder in (*folders, folders[0]))
+    exact.config = replace(exact.config, precision="float32")
+    assert run.bfloat16 and not other.bfloat16 and not exact.bfloat16
+    rounded, full = (each.predict(image).probabilities for each in (run, exact))
+    assert 0 < np.abs(rounded - full).max() < 0.02
+    run.bfloat16 = False
+    assert np.array_equal(run.predict(image).probabilities, full)

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ..basics import IGNORE, InputError, T, check_choice, progress, some
+from ..basics import IGNORE, InputError, T, check_choice, class_sizes, progress, some
 from .files import Colours, is_grey, printable
 from .masks import Labels
 from .units import Extent, Scaling
@@ -219,9 +219,8 @@ class Survey:
         self.extents[case.name] = case.extent or _extent(image)
         self.sizes[image.shape[1:]] += 1
         self.raters[len(masks)] += 1
-        for part in np.array_split(masks.ravel(), 1 + masks.size // 2**22):  # copied to 64 bits
-            self.pixels += np.bincount(part, minlength=256)
-        self.checksums[case.name] = image_checksum(image)
+        self.pixels += class_sizes(masks)
+        self.checksums[case.name] = case.checksum or image_checksum(image)
         self.fingerprint = checksum(np.array([self.fingerprint, self.checksums[case.name]]), masks)
 
 # %% ../../nbs/6_data/05_cases.ipynb #5005dfdd

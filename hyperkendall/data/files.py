@@ -174,8 +174,8 @@ def read_pixels(path: Path, alpha: bool = False) -> np.ndarray:
     flags = cv2.IMREAD_UNCHANGED if alpha else cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
     if not data.size or (decoded := cv2.imdecode(data, flags)) is None:
         raise InputError(f"{path} is truncated, damaged or not an image.")
-    planes = np.atleast_3d(decoded).transpose(2, 0, 1)
-    return planes[[2, 1, 0, 3]] if len(planes) == 4 else planes[::-1]
+    planes = cv2.split(decoded)  # blue first
+    return np.stack([*planes[2::-1], *planes[3:]])
 
 # %% ../../nbs/6_data/01_files.ipynb #7057a52a
 def is_grey(image: np.ndarray) -> bool:

@@ -80,7 +80,7 @@ class DinoNet(Frozen):
     """
 
     name = default_weights = "vit_small_patch14_dinov2.lvd142m"
-    stride, smallest, tile = (8, 8), (32, 32), (384, 512)
+    stride, smallest, tile, heavy = (8, 8), (32, 32), (384, 512), True
 
     def __init__(
         self,

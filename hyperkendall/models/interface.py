@@ -10,16 +10,17 @@ __all__ = ['Maps', 'Depthwise', 'conv_block', 'class_head', 'fast_layout', 'laid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..basics import InputError, first_line
 from ..data.slices import Stack
 
-# %% ../../nbs/7_training/01_interface.ipynb #30b75f2e
+# %% ../../nbs/7_training/01_interface.ipynb #338c5b6d
 class Depthwise(nn.Conv2d):
     """A grouped convolution that a CPU computes in its weights' precision, even under autocast."""
 
@@ -30,20 +31,32 @@ class Depthwise(nn.Conv2d):
             return super().forward(maps.to(self.weight.dtype)).to(maps.dtype)
 
 
+class _Block(nn.Sequential):
+    def forward(self, maps: Tensor) -> Tensor:
+        layers: list[Any] = list(self)
+        usual = [*map(type, layers)] == [nn.Conv2d, nn.BatchNorm2d, nn.ReLU]
+        if not (usual and maps.is_cpu) or layers[1].training or torch.is_grad_enabled():
+            return super().forward(maps)
+        conv, norm, _ = layers
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        weight, bias = conv.weight * scale.view(-1, 1, 1, 1), norm.bias - scale * norm.running_mean
+        return F.conv2d(maps, weight, bias, conv.stride, conv.padding).relu_()
+
+
 def conv_block(
     inputs: int, outputs: int, kernel: int = 3, stride: int = 1, groups: int = 1, relu: bool = True
 ) -> nn.Sequential:
     """Convolution, batch norm and, unless told otherwise, ReLU."""
     kind = Depthwise if groups > 1 else nn.Conv2d
     conv = kind(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(outputs), *[nn.ReLU(inplace=True)] * relu)
+    return _Block(conv, nn.BatchNorm2d(outputs), *[nn.ReLU(inplace=True)] * relu)
 
 
 def class_head(inputs: int, hidden: int, classes: int) -> nn.Sequential:
     """One block, then a linear classifier for each pixel."""
     return nn.Sequential(conv_block(inputs, hidden), nn.Conv2d(hidden, classes, 1))
 
-
+# %% ../../nbs/7_training/01_interface.ipynb #89f74c07
 def fast_layout(device: torch.device) -> torch.memory_format:
     """Channels last, where that is faster and safe. On MPS it gives wrong gradients."""
     return torch.channels_last if device.type in ("cpu", "cuda") else torch.contiguous_format
@@ -96,6 +109,7 @@ class Request:
     scoring: bool = False  # the samples are to be scored, and depend on the name alone
     probabilities: bool = False  # keep them for the whole case
     temperature: float = 1.0  # divides the logits
+    bfloat16: bool = False  # a CPU computes the network in that
 
 
 class Drawn(NamedTuple):
@@ -125,6 +139,7 @@ class Model(nn.Module):
 
     draws = False  # whether its answers vary
     frozen = False  # whether its backbone never learns
+    heavy = False  # whether it is slow enough to be worth predicting in bfloat16
     crop: int | None = None  # the side of the central square, if it sees only that
     layout = staticmethod(fast_layout)
 

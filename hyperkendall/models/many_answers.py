@@ -28,8 +28,8 @@ BLOCK = 16
 def vote(drawn: Drawn, classes: int) -> Tensor:
     """Probabilities (classes, H, W) from the first BLOCK of one image's draws."""
     masks = drawn.masks[0, :BLOCK]
-    counts = torch.stack([(masks == n).sum(0, dtype=torch.uint8) for n in range(classes)])
-    shares = counts * (drawn.chance[0] / BLOCK)
+    votes = ((masks == n).view(torch.uint8).sum(0, dtype=torch.uint8) for n in range(classes))
+    shares = torch.stack(list(votes)) * (drawn.chance[0] / BLOCK)
     shares[0] += 1 - drawn.chance[0]
     return shares
 

@@ -48,7 +48,7 @@ class LightUNet(nn.Module):
             skips.append(block(halve(skips[-1]) if skips else laid_out(maps)))
         levels = [skips.pop()]
         for narrow, block, skip in zip(self.narrow, self.up, skips[::-1], strict=True):
-            levels.append(block(skip + resize(narrow(levels[-1]), skip.shape[-2:])))
+            levels.append(block(resize(narrow(levels[-1]), skip.shape[-2:]).add_(skip)))
         return levels
 
 # %% ../../nbs/4_beyond/05_sampler.ipynb #45566966
@@ -82,13 +82,22 @@ class NoisyHead(nn.Module):
             nn.Linear(GLOBAL, 64), nn.SiLU(), nn.Linear(64, classes * MAPS)
         )
 
-    def forward(self, features: Tensor, noise: Tensor) -> Tensor:
+    def over(self, features: Tensor) -> Callable[[Tensor], Tensor]:
+        """The function from noise to logits, with all that no draw changes done once."""
         mean, strength, maps = self.maps(features).flatten(2).split(self.sizes, 1)
-        weights = self.weights(noise[..., :GLOBAL]).unflatten(2, (-1, MAPS))
-        field = noise[..., GLOBAL:] @ waves(features, self.stride).to(noise)
-        logits = torch.einsum("nscm,nmp->nscp", weights, maps) + (mean - 3)[:, None]
-        logits = logits + (1 + strength[:, None]) * field[:, :, None]
-        return 2 * logits.unflatten(3, features.shape[-2:])
+        mean, strength = 2 * (mean[:, None] - 3), 2 * (1 + strength[:, None])
+        size, basis = features.shape[-2:], waves(features, self.stride)
+
+        def logits(noise: Tensor) -> Tensor:
+            weights = 2 * self.weights(noise[..., :GLOBAL]).unflatten(2, (-1, MAPS))
+            field = noise[..., GLOBAL:] @ basis.to(noise)
+            whole = torch.einsum("nscm,nmp->nscp", weights, maps) + mean
+            return (whole + strength * field[:, :, None]).unflatten(3, size)
+
+        return logits
+
+    def forward(self, features: Tensor, noise: Tensor) -> Tensor:
+        return self.over(features)(noise)
 
 # %% ../../nbs/4_beyond/05_sampler.ipynb #b698ef07
 class Presence(nn.Sequential):
@@ -104,7 +113,7 @@ class Presence(nn.Sequential):
         mask = mask.detach() + 1e-4
         pooled = [mask.sum((2, 3)).log(), levels[0].mean((2, 3))]
         for features in levels[::-1]:
-            pooled.append((features * mask).sum((2, 3)) / mask.sum((2, 3)))
+            pooled.append((features.flatten(2) @ mask.flatten(2).mT)[..., 0] / mask.sum((2, 3)))
             mask = halve(mask)
         return self(torch.cat(pooled, 1))[:, 0]
 
@@ -122,8 +131,9 @@ def soft_masks(logits: Tensor) -> Tensor:
 
 def hard_masks(logits: Tensor) -> Tensor:
     """Class ids (N, S, H, W), none of them empty."""
-    best, label = logits.max(2)
-    return (label + 1) * (best > (best.amax((2, 3), keepdim=True) - 1).clamp_max(0))
+    best, label = logits.max(2) if logits.shape[2] > 1 else (logits[:, :, 0], None)
+    inside = best > (best.amax((2, 3), keepdim=True) - 1).clamp_max(0)
+    return inside.byte() if label is None else (label.byte() + 1) * inside
 
 # %% ../../nbs/4_beyond/05_sampler.ipynb #f65dde6f
 class EnergyUNet(Sampler):
@@ -201,7 +211,8 @@ class EnergyUNet(Sampler):
 
     def decoder(self, images: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
         features, presence, size = self._look(images)
-        return lambda noise: self._hard(self.head(features, noise), size), presence
+        logits = self.head.over(features)
+        return lambda noise: self._hard(logits(noise), size), presence
 
     def forward(self, images: Tensor) -> Tensor:
         """One sample, as logits (N, classes, H, W) that leave no doubt."""

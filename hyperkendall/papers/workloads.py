@@ -74,7 +74,11 @@ def prediction_rows(folder: Path, device: torch.device, model: str = "resnet18")
     files = cache(lambda: sorted((data() / "images").iterdir()))
     images = cache(lambda: [torch.from_numpy(read_image(file)) for file in files()])
     arrays = cache(lambda: [np.array(Image.open(file)) for file in files()])
-    alone = torch.no_grad()(lambda: [run().model(x[None].to(device)).shape for x in images()])
+
+    def alone() -> Any:
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=run().bfloat16):
+            return [run().model(x[None].to(device)).shape for x in images()]
+
     command = [sys.executable, "-c", "from hyperkendall.cli import main; main()", "predict"]
     command += [f"--out={folder / 'command'}", f"--device={device}", str(folder / model)]
     ways: dict[str, Work] = {

@@ -20,7 +20,7 @@ from ..basics import resize
 from ..data.slices import Stack
 from ..models.interface import Model, Piece, Request
 from ..models.many_answers import BLOCK
-from ..models.one_answer import DEFAULT_UNCERTAINTY, UNCERTAINTIES
+from ..models.one_answer import DEFAULT_UNCERTAINTY, OF_PROBABILITIES
 
 # %% ../../nbs/8_predicting/01_answers.ipynb #0d92b66c
 class Findings(NamedTuple):
@@ -134,16 +134,13 @@ def answer(
     for at, raw, draws in map(partial(_at_own_size, stack=stack), outputs):
         part = partial(_part, stack, at)
         for rows in strips(raw):
-            logits = raw[:, rows].contiguous() / request.temperature
+            logits = (raw[:, rows] / request.temperature).contiguous()
             top, ids = (probabilities := logits.softmax(0)).max(0)
             part(mask)[rows].copy_(ids := ids.byte())
             if measure == "radius":
                 part(doubt)[rows].copy_(logits.square().sum(0).sqrt())
             else:
-                usual = measure == "top-probability"
-                part(doubt)[rows].copy_(
-                    1 - top if usual else UNCERTAINTIES[measure](logits[None])[0]
-                )
+                part(doubt)[rows].copy_(OF_PROBABILITIES[measure](probabilities[None])[0])
             sums.append(_sums(probabilities, top, ids))
             if kept is not None:
                 part(kept)[:, rows].copy_(probabilities)
@@ -152,7 +149,7 @@ def answer(
             counts.append(_counts(draws.masks[0, :BLOCK], model.num_classes))
             chances.append(draws.chance.item())
         if watch:
-            watch(raw / request.temperature, part(mask), part)
+            watch(raw, part(mask), part)
     if measure == "radius":
         doubt.div_(-float(doubt.max()) or 1).add_(1)
     totals = _Sums._make([*np.sum(sums, 0)[:3], np.max(sums, 0)[3]])

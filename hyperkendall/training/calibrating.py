@@ -18,11 +18,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..basics import IGNORE, InputError, log, progress, to_json, write_whole
+from ..basics import IGNORE, InputError, class_sizes, log, progress, to_json, write_whole
 from ..data.cases import Case, spread
 from ..data.files import visible
 from ..data.layouts import Data, open_dataset
-from ..metrics.surfaces import class_sizes
 from ..models.interface import Piece
 from .answers import answer
 from .calibration import Calibration, fit_calibration, fit_temperature

@@ -19,8 +19,10 @@ Recorded = Mapping[str, Sequence[str]]  # the contents of a run's split.json
 
 def is_home(recorded: Recorded, data: Dataset) -> bool:
     names, trained_on = set(recorded["train"]), set(recorded["training_checksums"])
-    sample = survey(spread([case for case in data.cases() if case.name in names], 9)).checksums
-    return 2 * sum(checksum in trained_on for checksum in sample.values()) > len(sample)
+    few = spread([case for case in data.cases() if case.name in names], 9)
+    sample = [case.checksum for case in few if case.checksum]
+    sample += survey([case for case in few if not case.checksum]).checksums.values()
+    return 2 * sum(checksum in trained_on for checksum in sample) > len(sample)
 
 # %% ../../nbs/8_predicting/09_held_out.ipynb #ea27bc28
 def _used_pixels(recorded: Recorded) -> dict[str, set[str]]:

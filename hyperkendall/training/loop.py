@@ -79,8 +79,7 @@ def _validate(state: State, plan: Plan) -> dict[str, float]:
 def _collect(state: State, pending: list[dict[str, Tensor]], accelerator: Accelerator) -> None:
     """Add the pending steps' losses to the notes, and stop if training has diverged."""
     weights = torch.nn.utils.get_total_norm(
-        [t for t in (*state.model.parameters(), *state.model.buffers()) if t.is_floating_point()],
-        math.inf,
+        [t for t in (*state.model.parameters(), *state.model.buffers()) if t.is_floating_point()]
     )
     sums = [torch.stack([values[name] for values in pending]).sum() for name in pending[0]]
     *totals, size = accelerator.reduce(torch.stack([*sums, weights]), "mean").tolist()

@@ -35,7 +35,7 @@ from ..models.probunet import LATENTS
 from .answers import Answer, Watch, answer
 from .calibration import FEWEST, Calibration
 from .config import Config
-from .devices import pick_device
+from .devices import pick_device, pick_precision
 from .folders import FORMAT, SHIPPED, RunFolder, from_format_1
 from hyperkendall.training.inputs import (
     DataRecord,
@@ -53,6 +53,12 @@ class _Answering(RunFolder):
     @cached_property
     def units(self) -> Units:
         return units_of(self.data, self.model.standardise)
+
+    @cached_property
+    def bfloat16(self) -> bool:
+        """Whether the network predicts in bfloat16. Set it to False for float32."""
+        device, allowed = self.model.device, self.model.heavy and self.config.precision != "float32"
+        return allowed and device.type == "cpu" and pick_precision("auto", device) == torch.bfloat16
 
     def subject(
         self, source: Any, name: object, at: Sequence[float] | None = None, mm: bool = False
@@ -77,7 +83,7 @@ class _Answering(RunFolder):
             raise InputError(f"Can't draw {samples} samples.")
         test = (self.config.window, self.config.flip) if multiscale else None
         self.model.check(request := Request(samples, uncertainty, test, seed))
-        return replace(request, temperature=self.calibration.temperature)
+        return replace(request, temperature=self.calibration.temperature, bfloat16=self.bfloat16)
 
     def stack(self, subject: Subject, name: object) -> Stack:
         if (subject.image.ndim == 4) != bool(slicing := self.data.slicing):
@@ -168,8 +174,8 @@ class Run(_Answering):
         request = replace(self.request(0, None, multiscale, seed), samples=samples, scoring=True)
         # Averaged probabilities have no raw output whose length could be measured.
         measures = [n for n in UNCERTAINTIES if full and not (multiscale and n == "radius")]
-        pixels, sets = PixelTally(self.data.classes, measures, full), SetTally(full)
-        as_sets = raters > 1 or self.model.draws
+        pixels = PixelTally(self.data.classes, measures, full, request.temperature)
+        sets, as_sets = SetTally(full), raters > 1 or self.model.draws
         for case in cases:
             image, masks = case.read()
             subject, target = Subject(image, case.spacing), torch.from_numpy(masks)

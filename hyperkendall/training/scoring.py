@@ -21,7 +21,7 @@ from accelerate.utils import gather_object
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ..basics import progress, seeded
+from ..basics import class_sizes, progress, seeded
 from ..data.cases import Case, spread
 from hyperkendall.metrics.distribution import (
     against_truth,
@@ -45,8 +45,8 @@ from hyperkendall.metrics.pixels import (
     uncertainty_scores,
 )
 from ..metrics.shape import coherence
-from ..metrics.surfaces import case_scores, class_sizes, unit_of
-from ..models.one_answer import UNCERTAINTIES
+from ..metrics.surfaces import case_scores, unit_of
+from ..models.one_answer import OF_PROBABILITIES, UNCERTAINTIES
 from .answers import strips
 
 # %% ../../nbs/8_predicting/04_scoring.ipynb #6d5d93c8
@@ -72,7 +72,7 @@ def _summed(totals: dict[str, Tensor], together: bool) -> dict[str, Tensor]:
         _add(everyone, part)
     return everyone
 
-# %% ../../nbs/8_predicting/04_scoring.ipynb #3c592ebb
+# %% ../../nbs/8_predicting/04_scoring.ipynb #7725a2cc
 def ratio_score(sums: np.ndarray) -> np.ndarray:
     """The mean ratio of sums (..., 2, classes), over the classes that have any."""
     part, whole = np.moveaxis(sums, -2, 0)
@@ -89,7 +89,23 @@ def left_out(by_group: Mapping[str, Any]) -> dict[str, float]:
     each = np.array([by_group[group] for group in sorted(by_group)])
     return dict(zip(sorted(by_group), ratio_score(each.sum(0) - each).tolist(), strict=True))
 
+# %% ../../nbs/8_predicting/04_scoring.ipynb #135ea7ba
+def _levels(
+    logits: Tensor, kinds: Tensor, measures: Sequence[str], temperature: float
+) -> dict[str, Tensor]:
+    levels, lengths = dict[str, Tensor](), []
+    for rows in strips(logits):
+        strip = (logits[None, :, rows] / temperature).contiguous()
+        probabilities = strip.softmax(1)
+        lengths.append(strip.square_().sum(1, keepdim=True).sqrt_())
+        for name in OF_PROBABILITIES.keys() & measures:
+            doubt = OF_PROBABILITIES[name](probabilities).cpu()
+            _add(levels, {name: count_levels(doubt, kinds[rows])})
+    if "radius" in measures:
+        levels["radius"] = count_levels(UNCERTAINTIES["radius"](torch.cat(lengths, 2)).cpu(), kinds)
+    return levels
 
+# %% ../../nbs/8_predicting/04_scoring.ipynb #f58aa363
 @dataclass
 class PixelTally:
     """Overlap, and if `full` the boundaries and the quality of the uncertainty `measures`."""
@@ -97,6 +113,7 @@ class PixelTally:
     classes: Sequence[str]
     measures: Sequence[str] = ()
     full: bool = True
+    temperature: float = 1.0  # divides the logits
     totals: dict[str, Tensor] = field(default_factory=dict)
     sums: dict[str, Tensor] = field(default_factory=dict)  # each group's intersections and unions
 
@@ -105,14 +122,12 @@ class PixelTally:
         counts = {"pixels": (pixels := confusion_matrix(predicted, target, len(self.classes)))}
         if self.full:
             counts["rims"] = boundary_confusion(predicted, target, len(self.classes))
-        levels: dict[str, Tensor] = {}
         if self.measures:
-            kinds = pixel_kinds(predicted, target)
-        for name in self.measures:  # the radius is relative to the whole image's largest
-            for rows in [slice(None)] if name == "radius" else strips(logits):
-                doubt = UNCERTAINTIES[name](logits[None, :, rows].contiguous()).cpu()
-                _add(levels, {name: count_levels(doubt, kinds[rows])})
-            counts[name], counts[f"{name} edges"] = tally_levels(levels[name])
+            levels = _levels(
+                logits, pixel_kinds(predicted, target), self.measures, self.temperature
+            )
+            for name, found in levels.items():
+                counts[name], counts[f"{name} edges"] = tally_levels(found)
         _add(self.totals, counts)
         _add(self.sums, {group: overlaps(pixels)})
 

@@ -113,6 +113,12 @@ def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(lesions, tmp_
         assert all(tensor.isfinite().all() for tensor in file.get_tensors().values())
 
 
+def test_a_huge_buffer_is_not_divergence(lesions, tmp_path):
+    network = torch.nn.Conv2d(1, 2, 1)
+    network.register_buffer("mask", torch.full((4, 4), torch.finfo().min))  # as attention has
+    assert saved_step(train(lesions, tmp_path / "run", model=network, steps=1)) == 1
+
+
 def test_a_run_that_cannot_take_a_step_does_not_claim_its_folder(lesions, tmp_path):
     with pytest.raises(InputError, match="2 class weights"):
         train(lesions, tmp_path / "run", steps=1, loss_options={"weight": [1, 2, 3]}, **TINY)

@@ -113,7 +113,8 @@ class Presence(nn.Sequential):
         mask = mask.detach() + 1e-4
         pooled = [mask.sum((2, 3)).log(), levels[0].mean((2, 3))]
         for features in levels[::-1]:
-            pooled.append((features.flatten(2) @ mask.flatten(2).mT)[..., 0] / mask.sum((2, 3)))
+            shares = (mask / mask.sum((2, 3), keepdim=True)).flatten(2)
+            pooled.append((features.flatten(2) @ shares.mT)[..., 0])
             mask = halve(mask)
         return self(torch.cat(pooled, 1))[:, 0]
 

@@ -78,9 +78,9 @@ def _validate(state: State, plan: Plan) -> dict[str, float]:
 # %% ../../nbs/7_training/16_loop.ipynb #fc8dd37e
 def _collect(state: State, pending: list[dict[str, Tensor]], accelerator: Accelerator) -> None:
     """Add the pending steps' losses to the notes, and stop if training has diverged."""
-    weights = torch.nn.utils.get_total_norm(
-        [t for t in (*state.model.parameters(), *state.model.buffers()) if t.is_floating_point()]
-    )
+    norm, model = torch.nn.utils.get_total_norm, state.model
+    buffers = [each for each in model.buffers() if each.is_floating_point()]  # may be huge, rightly
+    weights = norm(list(model.parameters())) + norm(buffers, math.inf)
     sums = [torch.stack([values[name] for values in pending]).sum() for name in pending[0]]
     *totals, size = accelerator.reduce(torch.stack([*sums, weights]), "mean").tolist()
     if not math.isfinite(sum(totals) + size):

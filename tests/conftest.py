@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hyperkendall.data.outlines import shipped_outlines
 from hyperkendall.data.synthetic import lesion
 
 gc.set_threshold(*gc.get_threshold()[:2], 1000)  # as the command does, for speed
@@ -19,11 +18,6 @@ TINY_TOML = 'model = "unet"\nbatch_size = 4\n[model_options]\nwidths = [8, 8]\nd
 
 def pytest_sessionfinish():
     gc.freeze()  # or pytest goes through all of torch's objects five times
-
-
-def first_outlines():
-    """A tenth of the shipped outlines, for studies that take only a few steps."""
-    return tuple(each[:740] for each in shipped_outlines())
 
 
 def hyperkendall(*arguments, check=True, prefix=(), **options):

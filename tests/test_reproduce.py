@@ -13,12 +13,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import first_outlines, hyperkendall
+from conftest import hyperkendall
 from PIL import Image
 
 from hyperkendall.basics import InputError
 from hyperkendall.data import outlines
 from hyperkendall.data.cases import Survey
+from hyperkendall.data.outlines import shipped_outlines
 from hyperkendall.data.synthetic import synthetic_lesions, synthetic_streets
 from hyperkendall.reproduction import study
 from hyperkendall.reproduction.gallery import EXHIBITS, show
@@ -30,6 +31,11 @@ from hyperkendall.training.runs import open_run
 
 TABLE = {"preset": "synthetic", "only": ["kendall-table-1"], "device": "cpu", "steps": 2}
 PAPER = [run for run in experiments(PRESETS["paper"]) if run.seed == 0 and run.data != "uavid"]
+
+
+def first_outlines():
+    """A tenth of the shipped outlines, for studies that take only a few steps."""
+    return tuple(each[:740] for each in shipped_outlines())
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..basics import IGNORE, InputError, progress
+from ..basics import IGNORE, InputError, class_sizes, progress
 from .cases import Arrays, Case, Dataset, Survey, spread
 
 # %% ../../nbs/6_data/26_slices.ipynb #a79a6f3c
@@ -198,7 +198,7 @@ def training_slices(cases: Sequence[Case], slicing: Slicing) -> tuple[list[Case]
             places = _on_disk([stack.planes.half().numpy(), ids], file)
             drawn = ((ids > 0) & (ids != IGNORE)).any((0, 2, 3))
             prepared.append((case, replace(stack, planes=torch.empty(0)), places, drawn))
-            found.pixels += np.bincount(ids.ravel(), minlength=256)
+            found.pixels += class_sizes(ids)
         file.flush()
         mapped = np.memmap(file, mode="r+")
     for case, stack, places, drawn in prepared:

@@ -23,7 +23,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ..basics import InputError
-from .interface import conv_block, laid_out
+from .interface import conv_block, laid_out, scale_and_shift
 from .segmenters import halve
 
 # %% ../../nbs/3_kendall/03_steerable.ipynb #9e7694b4
@@ -169,9 +169,7 @@ class _Block(nn.Sequential):
         if self[1].training:
             return super().forward(maps)
         conv: Any = self[0]
-        norm: Any = self[1]
-        kernel, scale = conv.kernel(), norm.weight * (norm.running_var + norm.eps).rsqrt()
-        shift = norm.bias - scale * norm.running_mean
+        kernel, (scale, shift) = conv.kernel(), scale_and_shift(self[1])
         scale, shift = torch.stack([scale, shift]).repeat_interleave(len(kernel) // len(scale), 1)
         return F.conv2d(
             maps, scale[:, None, None, None] * kernel, shift, padding=conv.size // 2

@@ -21,7 +21,7 @@ from .interface import Drawn, Model, Piece, Request
 from .one_answer import Progress, SamplerLoss
 from .tiles import regions
 
-# %% ../../nbs/7_training/04_many_answers.ipynb #6197b2ca
+# %% ../../nbs/7_training/04_many_answers.ipynb #fce57155
 BLOCK = 16
 
 
@@ -33,7 +33,7 @@ def vote(drawn: Drawn, classes: int) -> Tensor:
     shares[0] += 1 - drawn.chance[0]
     return shares
 
-
+# %% ../../nbs/7_training/04_many_answers.ipynb #efd7f6da
 def _streams(image: Tensor, request: Request) -> list[tuple[tuple[int, ...], int]]:
     """The keys of each random stream, and how many codes it gives."""
     # In 8 bits over its own range, an image is the same at any bit depth.

@@ -169,7 +169,9 @@ class Segmenter(Model):
             indices = range(start, min(start + at_once, len(stack)))
             images = [stack[index][:, *seen].to(self.device) for index in indices]
             with torch.autocast("cpu", torch.bfloat16) if request.bfloat16 else nullcontext():
-                alone = at_once == 1
-                found = [self.logits(images[0], request)] if alone else self(torch.stack(images))
+                if at_once > 1:
+                    found = self(torch.stack(images))
+                else:
+                    found = [self.logits(images[0], request)]
             for index, logits in zip(indices, found, strict=True):
                 yield Piece((index, owned[0], owned[1]), logits[:, *inner])

@@ -136,6 +136,12 @@ def hard_masks(logits: Tensor) -> Tensor:
     inside = best > (best.amax((2, 3), keepdim=True) - 1).clamp_max(0)
     return inside.byte() if label is None else (label.byte() + 1) * inside
 
+# %% ../../nbs/4_beyond/05_sampler.ipynb #04cd77fe
+def _with_middle(view: Tensor) -> Tensor:
+    y, x = (torch.arange(n, device=view.device) - (n - 1) / 2 for n in view.shape[-2:])
+    middle = 2 * (-(y[:, None] ** 2 + x**2).sqrt() / 12).exp()
+    return torch.cat([view, middle.expand_as(view[:, :1])], 1)
+
 # %% ../../nbs/4_beyond/05_sampler.ipynb #f65dde6f
 class EnergyUNet(Sampler):
     """A U-Net that turns Gaussian noise into plausible masks."""
@@ -167,10 +173,7 @@ class EnergyUNet(Sampler):
         """The one pass: the finest features, the logit of P(present), and the size of the view."""
         view = self.view(images)
         height, width = size = view.shape[-2:]
-        if self.crop:
-            y, x = (torch.arange(n, device=view.device) - (n - 1) / 2 for n in size)
-            middle = 2 * (-(y[:, None] ** 2 + x**2).sqrt() / 12).exp()
-            view = torch.cat([view, middle.expand_as(view[:, :1])], 1)
+        view = _with_middle(view) if self.crop else view
         if any(odd := (0, -width % self.stride, 0, -height % self.stride)):
             view = F.pad(view, odd, "replicate")
         levels = [level.to(self.probes) for level in self.unet(view)]

@@ -53,7 +53,7 @@ def large_streets(folder: Path, count: int, across: int) -> Path:
             Image.fromarray(pixels).save(path)
     return path.parents[1]
 
-# %% ../../nbs/9_reference/10_workloads.ipynb #8bc27780
+# %% ../../nbs/9_reference/10_workloads.ipynb #e472ac37
 @cache
 def _trained(folder: Path, device: torch.device, model: str) -> Run:
     settings: Any = {"window": (128, 128), "batch_size": 4, "steps": 40, "validations": 0}
@@ -96,7 +96,7 @@ def prediction_rows(folder: Path, device: torch.device, model: str = "resnet18")
         rounds = 9 if usual and "command" not in name else 3
         yield Row(name, "the network alone", work, alone, rounds, memory=False)
 
-
+# %% ../../nbs/9_reference/10_workloads.ipynb #18831d87
 def sampler_rows(folder: Path, device: torch.device) -> Iterator[Row]:
     @cache
     def run() -> Run:
@@ -110,7 +110,7 @@ def sampler_rows(folder: Path, device: torch.device) -> Iterator[Row]:
     small, large = predicting(512), predicting(1619)
     yield Row("Probabilistic predict, 2.6 Mpx", "0.26 Mpx", large, small, 3, memory=False)
 
-
+# %% ../../nbs/9_reference/10_workloads.ipynb #e0ea05e9
 def default_rows(folder: Path, device: torch.device) -> Iterator[Row]:
     @cache
     def run(model: str) -> Run:

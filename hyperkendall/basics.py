@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['IGNORE', 'T', 'Settings', 'log', 'CONSOLE', 'InputError', 'check_choice', 'read_toml', 'validated', 'merge',
-           'optional', 'some', 'first_line', 'progress', 'to_json', 'write_whole', 'seeded', 'class_sizes', 'resize',
-           'zoomed', 'margins', 'central']
+           'optional', 'some', 'first_line', 'progress', 'to_json', 'write_whole', 'seeded', 'class_sizes', 'bare',
+           'log_', 'resize', 'zoomed', 'margins', 'central']
 
 # %% ../nbs/9_reference/01_basics.ipynb #60783db4
 import inspect
@@ -31,6 +31,7 @@ import torch.nn.functional as F
 from rich.console import Console
 from rich.progress import track
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 # %% ../nbs/9_reference/01_basics.ipynb #e50d8564
 IGNORE = 255
@@ -170,6 +171,25 @@ def seeded(*keys: int, device: torch.device | None = None) -> Iterator[None]:
 def class_sizes(ids: np.ndarray) -> np.ndarray:
     """The number of pixels with each of the 256 ids."""
     return torch.tensor(ids.ravel()).bincount(minlength=256).numpy()
+
+# %% ../nbs/9_reference/01_basics.ipynb #03433560
+def bare(values: Tensor) -> bool:
+    """Whether another library may work on this tensor's memory."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(values) is not Tensor:
+        return False
+    if values.requires_grad or torch.func.debug_unwrap(values) is not values:
+        return False
+    usual = values.is_cpu and values.dtype in (torch.float32, torch.float64)
+    return usual and unpack_dual(values).tangent is None
+
+
+def log_(values: Tensor) -> Tensor:
+    """`values.log_()`, by the faster route."""
+    if not bare(values):
+        return values.log_()
+    with np.errstate(all="ignore"):
+        np.log(array := values.numpy(), out=array)
+    return values
 
 # %% ../nbs/9_reference/01_basics.ipynb #e0596241
 def resize(maps: Tensor, size: Sequence[int]) -> Tensor:

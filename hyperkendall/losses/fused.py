@@ -57,11 +57,11 @@ _TILE = 3 * 2**17
 
 
 def tiles_of(
-    logits: Tensor, size: torch.Size, dtype: torch.dtype
+    logits: Tensor, size: torch.Size, dtype: torch.dtype, scale: int = 1
 ) -> Iterator[tuple[Any, Any, Span, Span, Tensor]]:
     """Each tile's index in a pixel map and in the logits, its two spans, and its logits."""
     count, classes, height, width = logits.shape
-    pixels = max(1, _TILE // (classes + 4) if logits.is_cpu else 32_768_000 // classes)
+    pixels = max(1, scale * _TILE // (classes + 4) if logits.is_cpu else 32_768_000 // classes)
     across = min(size[1], pixels if width == size[1] or not logits.is_cpu else 128)
     down = min(size[0], max(1, pixels // across))
     images = max(1, pixels // (down * across))

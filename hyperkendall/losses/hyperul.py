@@ -14,20 +14,24 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from ..basics import IGNORE, InputError, check_choice
+from ..basics import IGNORE, InputError, bare, check_choice, log_
 from .fused import can_tile, fused_terms
-from .sums import labels_of, tiled_radius, weighted_sum
-from .terms import PixelTerms, plain_terms, soft_cross_entropy, standard_form
+from .sums import tiled_radius, weighted_sum
+from hyperkendall.losses.terms import (
+    PixelTerms,
+    as_bytes,
+    labels_of,
+    largest_radius,
+    per_image_max,
+    plain_terms,
+    soft_cross_entropy,
+    standard_form,
+)
 
 # %% ../../nbs/2_hyperul/03_hyperul.ipynb #4968748b
-def _per_image_max(values: Tensor, valid: Tensor) -> Tensor:
-    return torch.where(valid, values, -torch.inf).amax(tuple(range(1, values.ndim)), keepdim=True)
-
-
 def scaled_distance(radius: Tensor, valid: Tensor) -> Tensor:
     """r / max r in each image (N, *size), from 0 to 1."""
-    largest = _per_image_max(radius, valid)
-    return (radius / torch.where(largest > 0, largest, 1)).clamp_max_(1)
+    return (radius / largest_radius(radius, valid)).clamp_max_(1)
 
 
 def hyperbolic_uncertainty(logits: Tensor, valid: Tensor | None = None) -> Tensor:
@@ -38,17 +42,17 @@ def hyperbolic_uncertainty(logits: Tensor, valid: Tensor | None = None) -> Tenso
     return 1 - scaled_distance(radius, radius >= 0 if valid is None else valid)
 
 # %% ../../nbs/2_hyperul/03_hyperul.ipynb #de54c51e
-def uncertainty_weight(distance: Tensor, t: float) -> Tensor:
+def uncertainty_weight(distance: Tensor, t: float, inplace: bool = False) -> Tensor:
     """The paper's Eq. 5, for scaled distances from 0 to 1."""
-    return (t + distance).log_().reciprocal_() + 1
+    return log_(distance.add_(t) if inplace else distance + t).pow_(-1).add_(1)
 
 # %% ../../nbs/2_hyperul/03_hyperul.ipynb #2a7650a2
 def within(radius: Tensor, valid: Tensor, ratio: float) -> Tensor:
     """The valid pixels in the lowest `ratio` of their image's range of radii."""
     if ratio == 1:
         return valid
-    smallest = -_per_image_max(-radius, valid)
-    return valid & (radius - smallest <= ratio * (_per_image_max(radius, valid) - smallest))
+    smallest = -per_image_max(-radius, valid)
+    return valid & (radius - smallest <= ratio * (per_image_max(radius, valid) - smallest))
 
 # %% ../../nbs/2_hyperul/03_hyperul.ipynb #a5247f77
 _Weigh = TypeVar("_Weigh", bound=Callable)
@@ -93,7 +97,7 @@ class PixelLoss(nn.Module):
     def _check(self, classes: int, target: Tensor) -> None:
         if self.weight is not None and self.weight.shape != (classes,):
             raise InputError(f"Expected {classes} class weights, got {self.weight.numel()}.")
-        if self.asks and classes == 2 and (target == IGNORE).any():
+        if self.asks and classes == 2 and target.numel() and target.max() == IGNORE:
             raise InputError(
                 "There are two classes and a label of 255. Is 255 the object? Then pass "
                 "`target > 127`. If it marks pixels to ignore, say so with ignore_index=255."
@@ -105,11 +109,13 @@ class PixelLoss(nn.Module):
         share = (kept.view(torch.uint8) if kept.is_cpu else kept).to(terms.radius.dtype)
         if self.weight is not None and target is not None:
             share = share * self.weight.to(share)[target.long() * kept]
-        shares = share if weights is None else share * weights
+        total = None if self.normalise else share.sum()
+        if weights is not None:
+            share = share.mul_(weights) if bare(weights) and bare(share) else share * weights
         if self.reduction != "mean":
-            return shares
-        total = (shares if self.normalise else share).sum()
-        return shares.mul_(torch.where(total > 0, total, 1).reciprocal())
+            return share
+        total = share.sum() if total is None else total
+        return share.mul_(torch.where(total > 0, total, 1).reciprocal())
 
     def _weighs_ahead(self, logits: Tensor, target: Tensor) -> bool:
         usual = hasattr(self.weigh, "ahead") and type(self).terms is PixelLoss.terms
@@ -120,13 +126,14 @@ class PixelLoss(nn.Module):
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
         logits, target, probabilities = standard_form(logits, target)
-        self._check(logits.shape[1], target)
         if probabilities is None and self._weighs_ahead(logits, target):
+            self._check(logits.shape[1], target := as_bytes(target))
             target, valid = labels_of(target, logits.shape[1], self.ignore_index)
             radius = tiled_radius(logits, target)
             shares = self._shares(PixelTerms(radius.new_empty((0,)), radius, valid), target)
             del radius  # before the gradient needs room
             return weighted_sum(logits, target, shares)
+        self._check(logits.shape[1], target)
         terms = self.terms(logits, target)
         if probabilities is not None:
             soft = soft_cross_entropy(logits, probabilities, self.weight)
@@ -170,7 +177,7 @@ class HyperULLoss(PixelLoss):
         kept = valid if self.variant == "ce" else within(radius, valid, self.o_r)
         if self.variant == "ohem":
             return None, kept
-        weights = uncertainty_weight(scaled_distance(radius, valid), self.t)
+        weights = uncertainty_weight(scaled_distance(radius, valid), self.t, inplace=True)
         if self.h_r < 1:
             weights = torch.where(within(radius, valid, self.h_r), weights, 1)
         return weights, kept

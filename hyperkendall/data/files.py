@@ -23,11 +23,12 @@ from pathlib import Path
 from typing import Any
 
 import cv2
+import imagecodecs
 import imagesize
 import numpy as np
 import tifffile
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
+from PIL.PngImagePlugin import putchunk
 
 from ..basics import InputError, write_whole
 from hyperkendall.data.scans import (
@@ -198,15 +199,26 @@ PREDICTION = re.compile(
 )
 
 
-def write_png(path: Path, pixels: np.ndarray, palette: Colours = (), source: str = "") -> None:
+def _png(pixels: np.ndarray, palette: Colours, photo: bool) -> bytes:
+    if not palette:  # a photo has few exact repeats, and looking for them takes half the time
+        strategy = imagecodecs.PNG.STRATEGY["HUFFMAN_ONLY" if photo else "DEFAULT"]
+        options: Any = {"level": 1, "filter": imagecodecs.PNG.FILTER.UP, "strategy": strategy}
+        return bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels), **options))
+    (picture := Image.fromarray(pixels)).putpalette(np.ravel(palette).tolist())
+    picture.save(encoded := io.BytesIO(), "png", compress_level=1)
+    return encoded.getvalue()
+
+
+def write_png(
+    path: Path, pixels: np.ndarray, palette: Colours = (), source: str = "", photo: bool = False
+) -> None:
     """Save 8-bit grey or RGB `pixels`, or class ids with their `palette`."""
-    picture, signature = Image.fromarray(pixels), PngInfo()
-    signature.add_text("Software", f"hyperkendall {source}".strip())
-    if palette:
-        picture.putpalette(np.ravel(palette).tolist())
-    picture.save(encoded := io.BytesIO(), "png", pnginfo=signature, compress_level=1)
+    png, header = _png(pixels, palette, photo), 33  # bytes, which our signature follows
+    putchunk(
+        signature := io.BytesIO(), b"tEXt", f"Software\0hyperkendall {source}".strip().encode()
+    )
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, encoded.getvalue(), sync=False)
+    write_whole(path, png[:header] + signature.getvalue() + png[header:], sync=False)
 
 
 def write_bands(path: Path, bands: np.ndarray, source: str = "") -> None:

@@ -14,13 +14,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..basics import IGNORE
+from ..basics import IGNORE, InputError, log_
 
 # %% ../../nbs/2_hyperul/10_pixel_metrics.ipynb #41d789c7
 def confusion_matrix(predicted: Tensor, target: Tensor, classes: int) -> Tensor:
     """Pixel counts, with true classes as rows and predicted ones as columns."""
-    pairs = torch.where(target == IGNORE, classes**2, target.int().mul(classes).add_(predicted))
-    return pairs.flatten().bincount(minlength=classes**2 + 1)[:-1].view(classes, classes)
+    counts = target.int().mul(classes).add_(predicted).flatten().bincount(minlength=classes**2)
+    if counts[classes**2 : IGNORE * classes].any():  # after these come the ignored pixels
+        raise InputError(f"A label is out of bounds for {classes} classes.")
+    return counts[: classes**2].view(classes, classes).clone()
 
 
 def overlaps(confusion: Tensor) -> Tensor:
@@ -51,11 +53,11 @@ def rim(labels: np.ndarray, share: float = 0.02, frame: bool = True) -> np.ndarr
 
 def boundary_confusion(predicted: Tensor, target: Tensor, classes: int) -> Tensor:
     """A confusion matrix of rims, with one extra class for whatever is on none."""
-    predicted = predicted.masked_fill(target == IGNORE, IGNORE)
-    ours, theirs = (
-        torch.where(torch.from_numpy(rim(m.numpy())), m, classes) for m in (predicted, target)
-    )
-    return confusion_matrix(ours, theirs.masked_fill(target == IGNORE, IGNORE), classes + 1)
+    ignored, rims = np.uint8(IGNORE) * (target.numpy() == IGNORE), []
+    for mask in (predicted, target):
+        near = rim(ids := mask.byte().numpy() | ignored)
+        rims.append(torch.from_numpy(ids * near | np.uint8(classes) * ~near | ignored))
+    return confusion_matrix(rims[0], rims[1], classes + 1)
 
 # %% ../../nbs/2_hyperul/10_pixel_metrics.ipynb #93634e71
 LEVELS = 4096
@@ -72,9 +74,9 @@ def pixel_kinds(predicted: Tensor, target: Tensor) -> Tensor:
 def count_levels(uncertainty: Tensor, kinds: Tensor) -> Tensor:
     """(2, 5, LEVELS): the pixels of each kind at each level, and the sum of their uncertainty."""
     values = uncertainty.flatten().nan_to_num().clamp_(0, 1)
-    keys = (
-        values.logit(1e-7).add_(16.2).mul_(LEVELS / 32.4).int().add_(kinds.flatten(), alpha=LEVELS)
-    )
+    odds = values.clamp(1e-7, 1 - 1e-7)
+    levels = log_(odds.div_(1 - odds)).add_(16.2).mul_(LEVELS / 32.4)
+    keys = levels.short().add_(kinds.flatten(), alpha=LEVELS)
     counts = [keys.bincount(weights, 5 * LEVELS) for weights in (None, values.double())]
     return torch.stack(counts).view(2, 5, LEVELS)
 

@@ -115,6 +115,7 @@ class Request:
     probabilities: bool = False  # keep them for the whole case
     temperature: float = 1.0  # divides the logits
     bfloat16: bool = False  # a CPU computes the network in that
+    watched: Sequence[str] = ()  # more measures of uncertainty, for whoever watches the pieces
 
 
 class Drawn(NamedTuple):

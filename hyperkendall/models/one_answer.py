@@ -17,7 +17,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..basics import InputError, check_choice, log, resize, zoomed
+from ..basics import InputError, check_choice, log, log_, resize, zoomed
 from ..data.slices import Stack
 from ..losses.hyperul import hyperbolic_uncertainty
 from ..losses.later_form import radius_of
@@ -27,7 +27,7 @@ from .tiles import multiscale_logits, predict_logits, regions, shrunk
 
 # %% ../../nbs/7_training/03_one_answer.ipynb #864aebc1
 def _entropy(p: Tensor) -> Tensor:
-    return (p * p.clamp_min(1e-30).log()).sum(1).abs() / math.log(p.shape[1])
+    return log_(p.clamp_min(1e-30)).mul_(p).sum(1).abs() / math.log(p.shape[1])
 
 
 OF_PROBABILITIES: dict[str, Callable[[Tensor], Tensor]] = {

@@ -9,21 +9,21 @@ __all__ = ['fit_on', 'calibrate']
 import math
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..basics import IGNORE, InputError, class_sizes, log, progress, to_json, write_whole
 from ..data.cases import Case, spread
 from ..data.files import visible
 from ..data.layouts import Data, open_dataset
 from ..models.interface import Piece
-from .answers import answer
+from .answers import Seen, answer
 from .calibration import Calibration, fit_calibration, fit_temperature
 from .evaluation import open_unseen
 from .held_out import is_home
@@ -40,8 +40,8 @@ def fit_on(run: Run, cases: Sequence[Case], room: int = 2**27) -> Calibration:
     generator, known = torch.Generator().manual_seed(0), dict[str, list[Piece]]()
     pixels, found = [], []
 
-    def keep(masks: np.ndarray, logits: Tensor, _: Tensor, part: Callable) -> None:
-        labels = part(torch.from_numpy(masks)).flatten(1)
+    def keep(masks: np.ndarray, seen: Seen) -> None:
+        logits, labels = seen.logits, seen.part(torch.from_numpy(masks)).flatten(1)
         count = math.ceil(labels.shape[1] * min(1, 2e6 / len(logits) / len(few) / masks[0].size))
         at = torch.randint(labels.shape[1], (count,), generator=generator)
         pixels.append((logits.flatten(1)[:, at].T.cpu(), labels[at % len(labels), at].long()))

@@ -170,7 +170,7 @@ def _write(
         if subject.grid:
             write_scan(file, maps[kind], subject.grid, source)
         elif kind == "overlay":
-            write_png(file, overlay(subject.whole, mask, colours), (), source)
+            write_png(file, overlay(subject.whole, mask, colours), (), source, photo=True)
         elif kind == "uncertainty":
             write_png(file, cv2.convertScaleAbs(doubt, alpha=255), (), source)
         elif kind == "probabilities":

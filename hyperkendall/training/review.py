@@ -95,7 +95,7 @@ def _outlines(masks: np.ndarray, data: DataRecord) -> list[tuple[str, str]]:
         for label in sorted(set(distinct(mask)) & set(data.foreground)):
             lines: Any = contourpy.contour_generator(z=np.pad(mask == label, 1)).lines(0.5)
             doubled = ((2 * line - 1).round().astype(int).ravel().tolist() for line in lines)
-            path = "".join("M" + " ".join(map(str, line)) for line in doubled)
+            path = "".join(f"M{to_json(line, None)[1:-2].decode()}" for line in doubled)
             paths.append((_light(data.colours[label]), path))
     return paths
 

@@ -32,7 +32,7 @@ from ..models.interface import Model, Request
 from ..models.one_answer import UNCERTAINTIES
 from ..models.outlines import Outlines, OutlineUNet
 from ..models.probunet import LATENTS
-from .answers import Answer, Watch, answer
+from .answers import Answer, Seen, Watch, answer
 from .calibration import FEWEST, Calibration
 from .config import Config
 from .devices import pick_device, pick_precision
@@ -174,8 +174,9 @@ class Run(_Answering):
         request = replace(self.request(0, None, multiscale, seed), samples=samples, scoring=True)
         # Averaged probabilities have no raw output whose length could be measured.
         measures = [n for n in UNCERTAINTIES if full and not (multiscale and n == "radius")]
-        pixels = PixelTally(self.data.classes, measures, full, request.temperature)
+        pixels = PixelTally(self.data.classes, measures, full)
         sets, as_sets = SetTally(full), raters > 1 or self.model.draws
+        request = replace(request, watched=() if as_sets else measures)
         for case in cases:
             image, masks = case.read()
             subject, target = Subject(image, case.spacing), torch.from_numpy(masks)
@@ -198,10 +199,8 @@ class Run(_Answering):
         return evaluate(self, data, split, **options)
 
 
-def _count(
-    tally: PixelTally, group: str, target: Tensor, logits: Tensor, mask: Tensor, part: Callable
-) -> None:
-    tally.add(group, logits, mask, part(target))
+def _count(tally: PixelTally, group: str, target: Tensor, seen: Seen) -> None:
+    tally.add(group, seen.mask, seen.part(target), seen.doubts)
 
 # %% ../../nbs/8_predicting/07_runs.ipynb #f94bab32
 def open_run(source: str | os.PathLike) -> Run:

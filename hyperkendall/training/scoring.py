@@ -11,6 +11,8 @@ import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import cv2
@@ -23,6 +25,7 @@ from torch import Tensor
 
 from ..basics import class_sizes, progress, seeded
 from ..data.cases import Case, spread
+from ..losses.hyperul import scaled_distance
 from hyperkendall.metrics.distribution import (
     against_truth,
     fidelity,
@@ -46,8 +49,6 @@ from hyperkendall.metrics.pixels import (
 )
 from ..metrics.shape import coherence
 from ..metrics.surfaces import case_scores, unit_of
-from ..models.one_answer import OF_PROBABILITIES, UNCERTAINTIES
-from .answers import strips
 
 # %% ../../nbs/8_predicting/04_scoring.ipynb #6d5d93c8
 def share_of(cases: Sequence[Case], together: bool) -> Iterator[Case]:
@@ -89,21 +90,12 @@ def left_out(by_group: Mapping[str, Any]) -> dict[str, float]:
     each = np.array([by_group[group] for group in sorted(by_group)])
     return dict(zip(sorted(by_group), ratio_score(each.sum(0) - each).tolist(), strict=True))
 
-# %% ../../nbs/8_predicting/04_scoring.ipynb #135ea7ba
-def _levels(
-    logits: Tensor, kinds: Tensor, measures: Sequence[str], temperature: float
-) -> dict[str, Tensor]:
-    levels, lengths = dict[str, Tensor](), []
-    for rows in strips(logits):
-        strip = (logits[None, :, rows] / temperature).contiguous()
-        probabilities = strip.softmax(1)
-        lengths.append(strip.square_().sum(1, keepdim=True).sqrt_())
-        for name in OF_PROBABILITIES.keys() & measures:
-            doubt = OF_PROBABILITIES[name](probabilities).cpu()
-            _add(levels, {name: count_levels(doubt, kinds[rows])})
-    if "radius" in measures:
-        levels["radius"] = count_levels(UNCERTAINTIES["radius"](torch.cat(lengths, 2)).cpu(), kinds)
-    return levels
+# %% ../../nbs/8_predicting/04_scoring.ipynb #9e760181
+def _levels(name: str, doubt: Tensor, kinds: Tensor) -> Tensor:
+    if name == "radius":
+        doubt = 1 - scaled_distance(doubt[None], torch.from_numpy(doubt[None].numpy() >= 0))
+    stretches = (each.flatten().split(2**17) for each in (doubt, kinds))
+    return reduce(iadd, map(count_levels, *stretches))
 
 # %% ../../nbs/8_predicting/04_scoring.ipynb #f58aa363
 @dataclass
@@ -113,21 +105,20 @@ class PixelTally:
     classes: Sequence[str]
     measures: Sequence[str] = ()
     full: bool = True
-    temperature: float = 1.0  # divides the logits
     totals: dict[str, Tensor] = field(default_factory=dict)
     sums: dict[str, Tensor] = field(default_factory=dict)  # each group's intersections and unions
 
-    def add(self, group: str, logits: Tensor, predicted: Tensor, target: Tensor) -> None:
-        predicted = predicted.cpu()
+    def add(
+        self, group: str, predicted: Tensor, target: Tensor, doubts: Mapping[str, Tensor]
+    ) -> None:
         counts = {"pixels": (pixels := confusion_matrix(predicted, target, len(self.classes)))}
         if self.full:
             counts["rims"] = boundary_confusion(predicted, target, len(self.classes))
         if self.measures:
-            levels = _levels(
-                logits, pixel_kinds(predicted, target), self.measures, self.temperature
-            )
-            for name, found in levels.items():
-                counts[name], counts[f"{name} edges"] = tally_levels(found)
+            kinds = pixel_kinds(predicted, target)
+            for name in self.measures:
+                levels = _levels(name, doubts[name], kinds)
+                counts[name], counts[f"{name} edges"] = tally_levels(levels)
         _add(self.totals, counts)
         _add(self.sums, {group: overlaps(pixels)})
 

@@ -38,6 +38,7 @@ _NAMES = {
     "reproduction.compare": ["compare"],
     "reproduction.running": ["run_experiments"],
     "reproduction.gallery": ["figures", "show"],
+    "memory": ["keep_memory"],
     "papers.demo": ["demo"],
     "papers.embeddings": ["measure_delta"],
     "papers.benchmark": ["benchmark"],

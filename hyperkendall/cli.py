@@ -8,8 +8,6 @@ __all__ = ['app', 'data_app', 'Data', 'RunName', 'Device', 'Json', 'Multiscale',
            'figures', 'main']
 
 # %% ../nbs/9_reference/04_cli.ipynb #80a42cd2
-import atexit
-import gc
 import os
 import sys
 from pathlib import Path
@@ -19,6 +17,7 @@ import typer
 from typer import Argument, Option
 
 import hyperkendall as hk
+from .memory import tune_for_command
 from .printing import abridged, is_first_process, show, start_logging
 
 # %% ../nbs/9_reference/04_cli.ipynb #97e54749
@@ -296,8 +295,7 @@ def figures(
 def main() -> None:
     """The `hyperkendall` command."""
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")  # we report unreadable files ourselves
-    gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
+    tune_for_command(keep=sys.argv[1:2] != ["benchmark"])
     start_logging()
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="hyperkendall", standalone_mode=False))

@@ -47,7 +47,7 @@ def test_nbdev_clean_changes_nothing_and_the_readme_is_left_alone(tmp_path):
 
 
 LAYERS = [
-    ["basics", "papers.style"],
+    ["basics", "memory", "papers.style"],
     ["geometry"],
     ["losses", "metrics", "data"],
     ["models"],

@@ -7,6 +7,7 @@ __all__ = ['Span', 'spans_of', 'between', 'tiles_of', 'add_back', 'can_tile', 'v
 
 # %% ../../nbs/9_reference/06_fused.ipynb #334d8b4e
 import itertools
+import math
 import os
 import shutil
 from collections.abc import Iterator
@@ -62,7 +63,8 @@ def tiles_of(
     """Each tile's index in a pixel map and in the logits, its two spans, and its logits."""
     count, classes, height, width = logits.shape
     pixels = max(1, scale * _TILE // (classes + 4) if logits.is_cpu else 32_768_000 // classes)
-    across = min(size[1], pixels if width == size[1] or not logits.is_cpu else 128)
+    widest = pixels if width == size[1] or not logits.is_cpu else 2 * math.isqrt(pixels)
+    across = min(size[1], widest)
     down = min(size[0], max(1, pixels // across))
     images = max(1, pixels // (down * across))
     row_spans = spans_of(height, size[0], down, dtype, logits.device)

@@ -65,7 +65,7 @@ def _groups(data: str | Path | None, folder: Path, device: torch.device) -> list
         records = pick_precision("auto", device) != torch.float16
         return groups + [graph_rows(model, device) for model in METHODS if records]
     large = waiting_rows("12 Mpx", lambda: open_dataset(large_streets(folder, 12, 8)), device)
-    return [*groups, large]
+    return [*groups, large, sampler_rows(folder, device, kept=True)]
 
 
 def benchmark(

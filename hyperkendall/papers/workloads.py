@@ -24,6 +24,7 @@ from ..data.cases import Dataset
 from ..data.synthetic import lesion, street, synthetic_lesions, synthetic_streets
 from ..data.units import read_image
 from ..geometry.vmf import VonMisesFisher
+from ..memory import keep_memory
 from .timing import Row, Work, draw_and_kl
 from ..training.devices import batch_loader, make_accelerator
 from ..training.evaluation import evaluate
@@ -97,9 +98,11 @@ def prediction_rows(folder: Path, device: torch.device, model: str = "resnet18")
         yield Row(name, "the network alone", work, alone, rounds, memory=False)
 
 # %% ../../nbs/9_reference/10_workloads.ipynb #18831d87
-def sampler_rows(folder: Path, device: torch.device) -> Iterator[Row]:
+def sampler_rows(folder: Path, device: torch.device, kept: bool = False) -> Iterator[Row]:
     @cache
     def run() -> Run:
+        if kept:
+            keep_memory()
         data = replace(synthetic_lesions((8,)), centred=False)
         return load(train(data, folder / "sampler", device=str(device), steps=1), None, str(device))
 
@@ -107,8 +110,8 @@ def sampler_rows(folder: Path, device: torch.device) -> Iterator[Row]:
         image = np.tile(lesion(0)[0][0], (40, 40))[:side, :side]
         return lambda: run().predict(image, samples=4)
 
-    small, large = predicting(512), predicting(1619)
-    yield Row("Probabilistic predict, 2.6 Mpx", "0.26 Mpx", large, small, 3, memory=False)
+    name = "Probabilistic predict, 2.6 Mpx" + ", keep_memory" * kept
+    yield Row(name, "0.26 Mpx", predicting(1619), predicting(512), 5, memory=False)
 
 # %% ../../nbs/9_reference/10_workloads.ipynb #e0ea05e9
 def default_rows(folder: Path, device: torch.device) -> Iterator[Row]:

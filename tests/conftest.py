@@ -1,15 +1,21 @@
 import gc
+import multiprocessing
+import os
+import runpy
 import subprocess
 import sys
+import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from hyperkendall.data.synthetic import lesion
+from hyperkendall.memory import tune_for_command
 
-gc.set_threshold(*gc.get_threshold()[:2], 1000)  # as the command does, for speed
+tune_for_command(keep=False)  # for speed, before torch is loaded
+os.environ["MPLBACKEND"] = "agg"
 
 COMMAND = str(Path(sys.executable).with_name("hyperkendall"))
 TINY = {"model": "unet", "model_options": {"widths": [8, 8], "depth": 1}, "batch_size": 4}
@@ -20,12 +26,37 @@ def pytest_sessionfinish():
     gc.freeze()  # or pytest goes through all of torch's objects five times
 
 
-def hyperkendall(*arguments, check=True, prefix=(), **options):
+def installed(*arguments, check=True, cwd=None):
     """Run the installed command."""
-    words = [*prefix, COMMAND, *map(str, arguments)]
-    done = subprocess.run(words, capture_output=True, text=True, timeout=300, **options)
+    words = [COMMAND, *map(str, arguments)]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=300, cwd=cwd)
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+def _script(words, cwd, streams):
+    for number, path in enumerate(streams, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), number)
+    os.chdir(cwd)
+    sys.argv = words
+    runpy.run_path(words[0], run_name="__main__")
+
+
+def forked(*words, check=True, cwd="."):
+    """Run a Python script in a process of its own, which starts with the slow imports done."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["hyperkendall.training.loop", "torch._dynamo", "pytest"])
+    with tempfile.TemporaryDirectory() as folder:
+        words, streams = list(map(str, words)), [Path(folder, name) for name in ("out", "err")]
+        (process := context.Process(target=_script, args=(words, cwd, streams))).start()
+        process.join(300)
+        process.kill()
+        done = subprocess.CompletedProcess(words, process.exitcode, *map(Path.read_text, streams))
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+hyperkendall = partial(forked, COMMAND)
 
 
 def save(path, pixels, **options):
@@ -37,6 +68,8 @@ def save(path, pixels, **options):
 
 def write_lesions(root, count, raters=1, first=0):
     """A user's folder of synthetic lesions, with masks of 0 and 255."""
+    from hyperkendall.data.synthetic import lesion
+
     for index in range(first, first + count):
         image, masks = lesion(7, index, raters=raters)
         save(root / f"images/case{index:02}.png", np.uint8(255 * image[0]))

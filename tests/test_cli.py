@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from conftest import TINY_TOML, hyperkendall, save
+from conftest import TINY_TOML, hyperkendall, installed, save
 from PIL import Image
 
 from hyperkendall.cli import main
@@ -21,21 +21,21 @@ def test_check_train_evaluate_predict(lesions, tmp_path):
         'classes = ["<b>", "=lesion", "$never$"]\nvalues = [0, 255, 9]'
     )
     (tmp_path / "tiny.toml").write_text(TINY_TOML)
-    found = strict(hyperkendall("data", "check", lesions, "--json", cwd=tmp_path).stdout)
+    found = strict(installed("data", "check", lesions, "--json", cwd=tmp_path).stdout)
     assert found["sizes"] == {"48×48": 24} and (tmp_path / "overlays.png").exists()
 
     run = tmp_path / "run"
     options = ["--config", tmp_path / "tiny.toml", "--steps", 150, "--tracker", "tensorboard"]
     options += ["--loss", "hyperul"]
-    trained = hyperkendall("train", lesions, "--out", run, "--json", *options)
+    trained = installed("train", lesions, "--out", run, "--json", *options)
     assert strict(trained.stdout)["steps"] == 150
     assert trained.stderr.startswith("Device: ")
     assert "3 classes" in trained.stderr and "from scratch" in trained.stderr
     assert b"val_miou" in next(run.rglob("events.out.*")).read_bytes()
 
-    scores = strict(hyperkendall("evaluate", run, lesions, "--json").stdout)
+    scores = strict(installed("evaluate", run, lesions, "--json").stdout)
     assert scores["class_iou"]["$never$"] is None and scores["class_iou"]["=lesion"] > 0.2
-    hyperkendall("predict", run, lesions / "images/case00.png", "--out", tmp_path / "out")
+    installed("predict", run, lesions / "images/case00.png", "--out", tmp_path / "out")
     names = sorted(path.name for path in (tmp_path / "out").iterdir())
     pictures = ["case00_mask.png", "case00_overlay.png", "case00_uncertainty.png"]
     assert names == [".cases.json", *pictures, "cases.csv", "report.html"]

@@ -5,17 +5,14 @@ update the fixture. Names of weights can change without our doing, through timm.
 """
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from conftest import save
+from conftest import forked, save
 from safetensors.torch import save_file
 
 import hyperkendall as hk
@@ -150,7 +147,4 @@ def test_a_stored_config_still_trains(tmp_path):
 @pytest.mark.parametrize("name", ["own_data", "own_loop"])
 def test_the_released_tutorials_run_unchanged(tmp_path, name):
     """Each script is the code cells of that tutorial, which assert what they show."""
-    command = [sys.executable, STORED / f"{name}.txt"]
-    environment = os.environ | {"MPLBACKEND": "agg"}
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=environment)
-    assert done.returncode == 0, done.stderr
+    forked(STORED / f"{name}.txt", cwd=tmp_path)

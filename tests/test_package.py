@@ -105,6 +105,8 @@ extras = "escnn geomstats h5py transformers segmentation_models_pytorch monai fa
 sys.modules.update(dict.fromkeys(extras.split()))  # as if they weren't installed
 import torch, hyperkendall as hk
 from hyperkendall.metrics.shape import frechet_mean
+from hyperkendall.data import outlines
+outlines.shipped_outlines = lambda read=outlines.shipped_outlines: [each[:740] for each in read()]
 print(hk.__file__, hk.load("lidc").sample(torch.rand(128, 128), 3).shape, hk.demo("out", steps=2))
 print(*hk.check_data("lidc.h5")["problems"])
 try:

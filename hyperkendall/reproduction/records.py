@@ -7,11 +7,13 @@ __all__ = ['RESULT_FORMAT', 'DATA_NAMES', 'PACKED', 'read_result', 'read_packed'
 
 # %% ../../nbs/5_reproduction/07_records.ipynb #0f864baf
 import gzip
+import hashlib
 import json
 import math
 import re
 import zlib
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -124,8 +126,8 @@ def _records(folder: Path) -> Iterator[dict[str, Any]]:
             yield {"data": data, "family": "blind", "config": config} | scores
 
 
-def tidy(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The settings and the scores of every run in `folder`."""
+@lru_cache(maxsize=8)
+def _tables(folder: Path, _contents: tuple) -> tuple[pd.DataFrame, pd.DataFrame]:
     records, described = list(_records(folder)), ("format", "data", "family", "settings", "config")
     settings = pd.DataFrame(list(map(_settings, records)), dtype=object)
     scores = pd.DataFrame(
@@ -133,3 +135,11 @@ def tidy(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     )
     settings = settings.where(settings.notna(), None).drop_duplicates()  # one run under two names
     return settings, scores.loc[settings.index]
+
+# %% ../../nbs/5_reproduction/07_records.ipynb #28e6fdb7
+def tidy(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The settings and the scores of every run in `folder`."""
+    files = sorted([*folder.glob("[!.]*.json"), *folder.glob(PACKED)])
+    contents = tuple((file.name, hashlib.sha256(file.read_bytes()).digest()) for file in files)
+    settings, scores = _tables(folder, contents)
+    return settings.copy(), scores.copy()

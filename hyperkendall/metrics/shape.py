@@ -26,26 +26,31 @@ from hyperkendall.geometry.kendall import (
 )
 
 # %% ../../nbs/3_kendall/07_shape_metrics.ipynb #67452214
+def _framed(mask: Any) -> np.ndarray:
+    """The foreground as bytes, inside one pixel of background."""
+    inside = (np.asarray(mask) > 0).view(np.uint8)
+    return cv2.copyMakeBorder(inside, 1, 1, 1, 1, cv2.BORDER_CONSTANT)
+
+
 def pieces_and_holes(mask: Any) -> tuple[int, int]:
     """How many connected pieces the foreground of a mask (H, W) has, and how many holes."""
-    inside = np.pad(np.asarray(mask) > 0, 1).astype(np.uint8)
+    inside = _framed(mask)
     pieces = cv2.connectedComponents(inside, connectivity=8)[0] - 1
     return pieces, cv2.connectedComponents(1 - inside, connectivity=4)[0] - 2
 
 # %% ../../nbs/3_kendall/07_shape_metrics.ipynb #9c7d6e85
 def outline_landmarks(mask: Any, k: int = 32) -> Tensor:
     """`k` equally spaced (x, y) points on the outline of the mask's largest piece."""
-    inside = (np.asarray(mask) > 0).astype(np.uint8)
-    left, top, width, height = cv2.boundingRect(inside)
+    left, top, width, height = cv2.boundingRect(inside := _framed(mask))
     if not width:
         raise InputError("An empty mask has no outline.")
-    box = np.pad(inside[top : top + height, left : left + width], 1)
+    box = inside[top - 1 : top + height + 1, left - 1 : left + width + 1]
     loops: Any = contour_generator(z=box, name="serial").lines(0.499)  # under ½, so corners connect
     loop = max(loops, key=lambda points: cv2.contourArea(points.astype(np.float32)))
     along = np.append(0, np.hypot(*np.diff(loop, axis=0).T).cumsum())
     steps = np.arange(k) / k * along[-1]
     points = np.stack([np.interp(steps, along, coordinate) for coordinate in loop.T], 1)
-    return torch.from_numpy(points + (left - 1, top - 1))
+    return torch.from_numpy(points + (left - 2, top - 2))
 
 # %% ../../nbs/3_kendall/07_shape_metrics.ipynb #915d3e3a
 def _renumberings(landmarks: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ docs: .venv/.dev
 	@echo "Open _docs/index.html"
 
 # nbdev_test exits 0 when it finds no notebook, so its verdict is checked as well as its status.
-# The tunables let glibc reuse large arrays' memory, which saves a tenth of the time.
+# The tunables do for every process what hk.keep_memory does for one.
 test: export OMP_NUM_THREADS := 1
 test: export GLIBC_TUNABLES := glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=268435456:glibc.malloc.trim_threshold=1073741824
 test: lint

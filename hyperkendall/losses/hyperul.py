@@ -126,14 +126,14 @@ class PixelLoss(nn.Module):
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
         logits, target, probabilities = standard_form(logits, target)
-        if probabilities is None and self._weighs_ahead(logits, target):
-            self._check(logits.shape[1], target := as_bytes(target))
+        summed = probabilities is None and self._weighs_ahead(logits, target)
+        self._check(logits.shape[1], target := as_bytes(target) if summed else target)
+        if summed:
             target, valid = labels_of(target, logits.shape[1], self.ignore_index)
             radius = tiled_radius(logits, target)
             shares = self._shares(PixelTerms(radius.new_empty((0,)), radius, valid), target)
             del radius  # before the gradient needs room
             return weighted_sum(logits, target, shares)
-        self._check(logits.shape[1], target)
         terms = self.terms(logits, target)
         if probabilities is not None:
             soft = soft_cross_entropy(logits, probabilities, self.weight)

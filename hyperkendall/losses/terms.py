@@ -122,7 +122,6 @@ def as_bytes(target: Tensor) -> Tensor:
 
 def labels_of(target: Tensor, classes: int, ignore_index: int) -> tuple[Tensor, Tensor]:
     """The class ids, with 0 for an ignored pixel, and which pixels aren't ignored."""
-
     ids = target.numpy()
     ids = ids * (valid := ids != ignore_index).view(np.uint8)
     if _largest(ids) >= classes:

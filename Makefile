@@ -25,7 +25,7 @@ docs: .venv/.dev
 # nbdev_test exits 0 when it finds no notebook, so its verdict is checked as well as its status.
 # The tunables do for every process what hk.keep_memory does for one.
 test: export OMP_NUM_THREADS := 1
-test: export GLIBC_TUNABLES := glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=268435456:glibc.malloc.trim_threshold=1073741824
+test: export GLIBC_TUNABLES := glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=268435456:glibc.malloc.trim_threshold=536870912
 test: lint
 	$(BIN)/python -m compileall -q hyperkendall
 	$(BIN)/nbdev_test --timing > .venv/notebooks.log || { cat .venv/notebooks.log; exit 1; }

@@ -20,7 +20,7 @@ def keep_memory() -> bool:
     if platform.libc_ver()[0] != "glibc":
         return False
     mallopt = ctypes.CDLL(None).mallopt
-    return bool(mallopt(_MMAP_THRESHOLD, 2**28) and mallopt(_TRIM_THRESHOLD, 2**30))
+    return bool(mallopt(_MMAP_THRESHOLD, 2**28) and mallopt(_TRIM_THRESHOLD, 2**29))
 
 # %% ../nbs/9_reference/12_memory.ipynb #31c2cd7c
 def tune_for_command(keep: bool) -> None:

@@ -121,3 +121,8 @@ def test_each_plumbing_chapter_is_short_and_shows_its_code_at_work():
         _imports, *exported = (c["source"] for c in cells if c["source"][0] == "#| export\n")
         assert sum(bool(line.strip()) for cell in exported for line in cell[1:]) <= 250, path.name
         assert any(cell.get("outputs") for cell in cells), path.name
+
+
+def test_no_chapter_shows_a_path_of_the_machine_that_ran_it():
+    local = re.compile(r"site-packages|/tmp/|/var/folders/")
+    assert not [path.name for path in CHAPTERS if local.search(path.read_text("utf-8"))]

@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# h5py and onnxruntime, which the tests need, have no build for a later Python than .python-version.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 OUT ?= runs/demo
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
@@ -49,7 +50,7 @@ export: .venv/.dev
 	$(BIN)/nbdev_export
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "Python 3.14 or later is needed: make PYTHON=/path/to/python")'
 	$(PYTHON) -m venv .venv
 
 .venv/.runtime: pyproject.toml | $(BIN)/python

@@ -254,7 +254,9 @@ class ResidentBatches:
                 [index, *(everyone if self.batches.raters else [first + rng.integers(end - first)])]
             )
             *sizes, spread, mean = self.kept.facts[index]
-            matrix, contrast, brightness = draw_view(sizes[1::-1], self.batches.how, rng)
+            matrix, contrast, brightness = draw_view(
+                [*map(int, sizes[1::-1])], self.batches.how, rng
+            )
             shift = (1 - contrast) * mean + brightness * spread
             numbers.append([*matrix.ravel(), *sizes, contrast, shift])
         drawn = torch.tensor(indices), torch.tensor(numbers, dtype=torch.float32)

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ..basics import IGNORE, InputError, T, check_choice, class_sizes, progress, some
+from ..basics import IGNORE, InputError, check_choice, class_sizes, progress, some
 from .files import Colours, is_grey, printable
 from .masks import Labels
 from .units import Extent, Scaling
@@ -83,7 +83,7 @@ class Dataset:
         return [c for name in SPLITS if split in (name, "all") for c in self.splits.get(name, [])]
 
 
-def spread(cases: Sequence[T], count: int) -> list[T]:
+def spread[T](cases: Sequence[T], count: int) -> list[T]:
     """At most `count` cases, evenly spaced."""
     count = min(count, len(cases))
     return [cases[(2 * i + 1) * len(cases) // (2 * count)] for i in range(count)]

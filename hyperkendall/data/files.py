@@ -136,7 +136,7 @@ def read_tiff(path: Path) -> tuple[np.ndarray, Any]:
     except Exception as error:  # each codec has errors of its own
         raise InputError(f"{path} is truncated, damaged or not an image.") from error
     flips = {2: [2], 3: [1, 2], 4: [1], 6: [2], 7: [1, 2], 8: [1]}.get(turn, [])
-    return np.flip(pixels.swapaxes(1, 2) if turn > 4 else pixels, flips), page
+    return np.flip(pixels.swapaxes(1, 2) if turn > 4 else pixels, tuple(flips)), page
 
 
 def palette_of(page: Any) -> np.ndarray | None:

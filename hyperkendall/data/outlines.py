@@ -98,7 +98,8 @@ def outlined_lesion(index: int, side: int = SIDE) -> Arrays:
     masks = np.pad(shipped_outlines()[1][index], [(0, 0), (margin, margin), (margin, margin)])
     vessels = np.zeros((side, side))
     for start in rng.integers(side, size=(side**2 // 700, 2)):
-        cv2.line(vessels, start, start + rng.integers(-7, 8, 2), (rng.uniform(0.1, 0.3),))
+        end = start + rng.integers(-7, 8, 2)
+        cv2.line(vessels, start.tolist(), end.tolist(), (rng.uniform(0.1, 0.3),))
     tissue = np.maximum(rng.uniform(0.55, 0.75) * masks.mean(0) ** 0.7, vessels)
     image = 0.15 + cv2.GaussianBlur(tissue, (0, 0), 0.8) + 0.025 * clouds(rng, side, side, 8)
     return rng.normal(image, 0.025).clip(0, 1).astype(np.float32)[None], masks

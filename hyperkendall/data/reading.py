@@ -15,7 +15,7 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from ..basics import IGNORE, InputError, T, some
+from ..basics import IGNORE, InputError, some
 from .cases import Dataset, default_colours, image_checksum, spread
 from .description import Description, as_list, class_hint, modality_hint
 from .discovery import find_views
@@ -40,7 +40,7 @@ class Reading:
     data: Dataset = field(default_factory=lambda: Dataset("own", [], [], {}))
     questions: list[str] = field(default_factory=list)
 
-    def each(self, read: Callable[[Path], T], names: Sequence[str]) -> dict[str, T]:
+    def each[T](self, read: Callable[[Path], T], names: Sequence[str]) -> dict[str, T]:
         """`read` of every file that can be read. The others become problems."""
 
         def attempt(names: Sequence[str]) -> dict[str, T]:

@@ -34,11 +34,11 @@ class Grid:
     steps: np.ndarray
 
     @cached_property
-    def _turn(self) -> tuple[list[int], list[int]]:
+    def _turn(self) -> tuple[list[int], tuple[int, ...]]:
         """The stored array's axis for each upright one, and the upright ones that run backwards."""
         direction = (self.steps / np.linalg.norm(self.steps, axis=0))[::-1, ::-1]
         _, axes = linear_sum_assignment(np.abs(direction), maximize=True)
-        return (axes - 3).tolist(), [n - 3 for n in range(3) if direction[n, axes[n]] < 0]
+        return (axes - 3).tolist(), tuple(n - 3 for n in range(3) if direction[n, axes[n]] < 0)
 
     def upright(self, stored: np.ndarray) -> np.ndarray:
         """An array (..., k, j, i) as (..., D, H, W)."""

@@ -9,7 +9,6 @@ __all__ = ['scaled_distance', 'hyperbolic_uncertainty', 'uncertainty_weight', 'w
 # %% ../../nbs/2_hyperul/03_hyperul.ipynb #defdb313
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -55,10 +54,7 @@ def within(radius: Tensor, valid: Tensor, ratio: float) -> Tensor:
     return valid & (radius - smallest <= ratio * (per_image_max(radius, valid) - smallest))
 
 # %% ../../nbs/2_hyperul/03_hyperul.ipynb #a5247f77
-_Weigh = TypeVar("_Weigh", bound=Callable)
-
-
-def ahead(weigh: _Weigh) -> _Weigh:
+def ahead[Weigh: Callable](weigh: Weigh) -> Weigh:
     """Marks a `weigh` that can be called before the cross-entropy is known."""
     vars(weigh)["ahead"] = True
     return weigh

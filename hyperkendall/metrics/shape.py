@@ -19,7 +19,7 @@ from torch import Tensor
 from ..basics import InputError
 from hyperkendall.geometry.kendall import (
     align,
-    keeping_logging,
+    import_geomstats,
     preshape,
     shape_distance,
     shape_space,
@@ -72,11 +72,9 @@ def match_outlines(outlines: Tensor, reference: Tensor) -> Tensor:
 def frechet_mean(landmarks: Tensor) -> Tensor:
     """The mean (k, m) of the shapes (n, k, m), turned to face the first of them."""
     space = shape_space(*landmarks.shape[1:]).quotient
-    with keeping_logging():
-        from geomstats.learning.frechet_mean import FrechetMean
-
-        estimator = FrechetMean(space).set(epsilon=1e-14, max_iter=500)
-        mean = estimator.fit(preshape(landmarks.detach().cpu().double()).numpy()).estimate_
+    estimator = import_geomstats("learning.frechet_mean").FrechetMean(space)
+    estimator.set(epsilon=1e-14, max_iter=500)
+    mean = estimator.fit(preshape(landmarks.detach().cpu().double()).numpy()).estimate_
     return align(torch.from_numpy(mean).to(landmarks), landmarks[0])
 
 

@@ -107,7 +107,7 @@ def street_colours(names: Sequence[str], given: ArrayLike) -> np.ndarray:
     table, own = np.zeros((256, 3)), np.asarray(given) / 255
     table[: len(own)] = own
     for index, name in enumerate(names):
-        table[index] = to_rgb(_STREET.get(name, table[index]))
+        table[index] = to_rgb(_STREET.get(name, tuple(table[index])))
     return table
 
 

@@ -13,6 +13,7 @@ import math
 import re
 import zlib
 from collections.abc import Iterator, Mapping
+from dataclasses import fields
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ import pandas as pd
 
 from ..basics import InputError, Settings, to_json, write_whole
 from ..models.catalogue import complete_loss_options, complete_options
+from ..training.config import Config
 
 # %% ../../nbs/5_reproduction/07_records.ipynb #fcb05a96
 RESULT_FORMAT = 2
@@ -109,6 +111,8 @@ def hashable(value: Any) -> Any:
 
 def _settings(record: Mapping[str, Any]) -> Settings:
     config = dict(record["config"])
+    if "steps" in config:  # a run, whose record may be older than some settings
+        config |= {f.name: f.default for f in fields(Config) if f.name not in config}
     tables = {kind: config.pop(f"{kind}_options", {}) for kind in ("model", "loss")}
     row = {"data": record["data"], "family": record["family"]} | config
     for kind, options in tables.items():

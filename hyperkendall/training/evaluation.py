@@ -64,7 +64,7 @@ def one_class_warning(name: str) -> str:
 
 def _one_class(scores: dict[str, Any], classes: Sequence[str]) -> list[str]:
     if "confusion" in scores:
-        predicted = np.flatnonzero(np.sum(scores["confusion"], 0))
+        predicted = np.flatnonzero(np.sum(scores["confusion"], 0)).tolist()
         return [one_class_warning(classes[predicted[0]])] if len(predicted) == 1 else []
     return [one_class_warning(classes[0])] if scores["empty_samples"] == 1 else []
 

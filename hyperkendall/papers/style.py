@@ -107,7 +107,8 @@ def street_colours(names: Sequence[str], given: ArrayLike) -> np.ndarray:
     table, own = np.zeros((256, 3)), np.asarray(given) / 255
     table[: len(own)] = own
     for index, name in enumerate(names):
-        table[index] = to_rgb(_STREET.get(name, tuple(table[index])))
+        if name in _STREET:
+            table[index] = to_rgb(_STREET[name])
     return table
 
 

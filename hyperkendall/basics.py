@@ -182,9 +182,12 @@ def bare(values: Tensor) -> bool:
     return usual and unpack_dual(values).tangent is None
 
 
+_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def log_(values: Tensor) -> Tensor:
     """`values.log_()`, by the faster route."""
-    if not bare(values):
+    if not (_AVX512 and bare(values)):
         return values.log_()
     with np.errstate(all="ignore"):
         np.log(array := values.numpy(), out=array)

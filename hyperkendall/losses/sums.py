@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from ..basics import log_
 from .fused import Span, add_back, between, can_tile, fold, spans_of, tiles_of
 from .terms import upsample
 
@@ -75,9 +76,14 @@ def _places_of_class_0(shape: torch.Size) -> np.ndarray:
     return (firsts + np.arange(shape[2:].numel())).reshape(-1, 1, *shape[2:])
 
 
+def _log_(values: np.ndarray) -> np.ndarray:
+    return log_(torch.from_numpy(values)).numpy()
+
+
 def _dot(a: np.ndarray, b: np.ndarray) -> float:  # in stretches, or rounding errors pile up
-    a, b = a.ravel(), b.ravel()
-    return sum(float(a[i : i + 2**15] @ b[i : i + 2**15]) for i in range(0, len(a), 2**15))
+    a, b, odd = a.ravel(), b.ravel(), a.size % 4096
+    stretches = np.vecdot(a[odd:].reshape(-1, 4096), b[odd:].reshape(-1, 4096))
+    return float(stretches.sum(dtype=float) + a[:odd] @ b[:odd])
 
 
 def _any_classes(
@@ -88,11 +94,12 @@ def _any_classes(
     flat, places = work.numpy().ravel(), np.multiply(labels, labels[0].size, dtype=np.intp)
     places += _places_of_class_0(work.shape)
     true, sums = flat.take(places), work.exp2_().sum(1, keepdim=True).numpy()
-    logs = np.log2(sums)
-    total = math.log(2) * _dot(np.subtract(logs, true, out=true), shares)
+    logs = _log_(sums.copy())
+    true *= math.log(2)
+    total = _dot(np.subtract(logs, true, out=true), shares)
     np.subtract.at(flat, places.ravel(), sums.ravel())
     torch.mul(work, torch.from_numpy(np.divide(shares, sums, out=sums)), out=out)
-    return total if guard or -80 < logs.min() <= logs.max() < 80 else math.nan
+    return total if guard or -55 < logs.min() <= logs.max() < 55 else math.nan
 
 # %% ../../nbs/9_reference/07_sums.ipynb #aee5eabb
 def _few_classes(tile: Tensor, labels: np.ndarray, shares: np.ndarray, out: Tensor) -> float:
@@ -101,16 +108,16 @@ def _few_classes(tile: Tensor, labels: np.ndarray, shares: np.ndarray, out: Tens
     others, share = np.arange(1, len(logits), dtype=np.uint8)[:, None, None, None], shares[:, 0]
     right = (labels[:, 0] == others).view(np.uint8).astype(share.dtype)
     p = np.subtract(logits[1:], logits[0], out=gradient[1:])
-    p *= 1 / math.log(2)
     true = reduce(iadd, p * right)
+    p *= 1 / math.log(2)
     torch.from_numpy(p).exp2_()
     sums = reduce(iadd, p[1:], np.add(p[0], 1, out=gradient[0]))
     p /= sums
-    total = _dot(np.subtract(np.log2(sums, out=sums), true, out=true), share)
+    total = _dot(np.subtract(_log_(sums), true, out=true), share)
     p -= right
     p *= share
     reduce(isub, p[1:], np.negative(p[0], out=gradient[0]))
-    return math.log(2) * total
+    return total
 
 # %% ../../nbs/9_reference/07_sums.ipynb #1f6fa14b
 def _two_classes(tile: Tensor, labels: np.ndarray, shares: np.ndarray, out: Tensor) -> float:
@@ -118,11 +125,11 @@ def _two_classes(tile: Tensor, labels: np.ndarray, shares: np.ndarray, out: Tens
     sign, share = (2 * labels[:, 0].view(np.int8) - 1).astype(shares.dtype), shares[:, 0]
     p = np.multiply(np.subtract(second, first, out=up), sign, out=up)
     torch.from_numpy(p).sigmoid_()
-    total = _dot(np.log2(p, out=down), share)
-    p -= 1
-    p *= np.multiply(sign, share, out=sign)
-    np.negative(up, out=down)
-    return -math.log(2) * total
+    np.subtract(1, p, out=down)
+    total = -_dot(_log_(p), share)
+    down *= np.multiply(sign, share, out=sign)
+    np.negative(down, out=up)
+    return total
 
 # %% ../../nbs/9_reference/07_sums.ipynb #056890c3
 def _room_for(shape: torch.Size, like: Tensor) -> Tensor:

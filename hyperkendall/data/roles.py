@@ -6,7 +6,7 @@
 __all__ = ['RATER_WORDS', 'ASIDE', 'Merged', 'merged', 'Overlaps', 'compare', 'Choice', 'choose_patterns']
 
 # %% ../../nbs/6_data/13_roles.ipynb #dd250ed0
-import os
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,6 +26,11 @@ from .masks import COLOURFUL, read_values
 from .patterns import SPLIT_WORDS, TOKEN, pair, words
 
 # %% ../../nbs/6_data/13_roles.ipynb #27113322
+def _common_start(lists: Sequence[list[str]]) -> list[str]:
+    columns = zip(*lists, strict=False)
+    return [first for first, *_ in itertools.takewhile(lambda each: len(set(each)) == 1, columns)]
+
+
 class Merged(NamedTuple):
     pattern: str
     names: list[str]  # the field's value in each of the patterns
@@ -40,8 +45,8 @@ def merged(patterns: Sequence[str], role: str) -> Merged | None:
     whole, names, apart, field = "", list[str](), list(patterns), f"{{{role}}}" if role else "*"
     for column in zip(*pieces, strict=True):
         tokens = [TOKEN.findall(text) for text in column]
-        start = os.path.commonprefix(tokens)
-        end = os.path.commonprefix([each[len(start) :][::-1] for each in tokens])[::-1]
+        start = _common_start(tokens)
+        end = _common_start([each[len(start) :][::-1] for each in tokens])[::-1]
         here = ["".join(each[len(start) : len(each) - len(end)]) for each in tokens]
         whole += "".join(start)
         if any(here) and not names:

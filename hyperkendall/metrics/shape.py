@@ -17,9 +17,9 @@ from contourpy import contour_generator
 from torch import Tensor
 
 from ..basics import InputError
+from ..geometry.importing import import_geomstats
 from hyperkendall.geometry.kendall import (
     align,
-    import_geomstats,
     preshape,
     shape_distance,
     shape_space,

@@ -6,7 +6,6 @@
 __all__ = ['keep_memory', 'tune_for_command']
 
 # %% ../nbs/9_reference/12_memory.ipynb #f899f227
-import atexit
 import ctypes
 import gc
 import platform
@@ -27,4 +26,3 @@ def tune_for_command(keep: bool) -> None:
     if keep:
         keep_memory()
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)

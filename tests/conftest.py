@@ -1,4 +1,3 @@
-import gc
 import multiprocessing
 import os
 import runpy
@@ -20,10 +19,6 @@ os.environ["MPLBACKEND"] = "agg"
 COMMAND = str(Path(sys.executable).with_name("hyperkendall"))
 TINY = {"model": "unet", "model_options": {"widths": [8, 8], "depth": 1}, "batch_size": 4}
 TINY_TOML = 'model = "unet"\nbatch_size = 4\n[model_options]\nwidths = [8, 8]\ndepth = 1\n'
-
-
-def pytest_sessionfinish():
-    gc.freeze()  # or pytest goes through all of torch's objects five times
 
 
 def installed(*arguments, check=True, cwd=None):

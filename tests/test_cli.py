@@ -31,6 +31,7 @@ def test_check_train_evaluate_predict(lesions, tmp_path):
     assert strict(trained.stdout)["steps"] == 150
     assert trained.stderr.startswith("Device: ")
     assert "3 classes" in trained.stderr and "from scratch" in trained.stderr
+    assert "leaked" not in trained.stderr  # as Triton says if the last garbage goes uncollected
     assert b"val_miou" in next(run.rglob("events.out.*")).read_bytes()
 
     scores = strict(installed("evaluate", run, lesions, "--json").stdout)

@@ -6,9 +6,11 @@
 __all__ = ['keep_memory', 'tune_for_command']
 
 # %% ../nbs/9_reference/12_memory.ipynb #f899f227
+import atexit
 import ctypes
 import gc
 import platform
+import sys
 
 # %% ../nbs/9_reference/12_memory.ipynb #c372ef64
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
@@ -26,3 +28,4 @@ def tune_for_command(keep: bool) -> None:
     if keep:
         keep_memory()
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())

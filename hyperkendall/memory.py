@@ -24,8 +24,13 @@ def keep_memory() -> bool:
     return bool(mallopt(_MMAP_THRESHOLD, 2**28) and mallopt(_TRIM_THRESHOLD, 2**29))
 
 # %% ../nbs/9_reference/12_memory.ipynb #31c2cd7c
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def tune_for_command(keep: bool) -> None:
     if keep:
         keep_memory()
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    atexit.register(_skip_last_collection)

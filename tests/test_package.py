@@ -128,6 +128,9 @@ def test_geomstats_leaves_the_process_as_it_was():
 import logging, torch
 from hyperkendall.metrics.shape import frechet_mean
 frechet_mean(torch.rand(3, 5, 2))
+from geomstats.learning.frechet_mean import FrechetMean
+FrechetMean.set = lambda self, usual=FrechetMean.set, **_: usual(self, max_iter=1)  # so it warns
+frechet_mean(torch.rand(9, 5, 2))
 root = logging.getLogger()
 print(root.level, root.handlers, torch.get_default_dtype())
 """

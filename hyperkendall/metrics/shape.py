@@ -17,7 +17,7 @@ from contourpy import contour_generator
 from torch import Tensor
 
 from ..basics import InputError
-from ..geometry.importing import import_geomstats
+from ..geometry.importing import import_geomstats, keeping_logging
 from hyperkendall.geometry.kendall import (
     align,
     preshape,
@@ -74,7 +74,8 @@ def frechet_mean(landmarks: Tensor) -> Tensor:
     space = shape_space(*landmarks.shape[1:]).quotient
     estimator = import_geomstats("learning.frechet_mean").FrechetMean(space)
     estimator.set(epsilon=1e-14, max_iter=500)
-    mean = estimator.fit(preshape(landmarks.detach().cpu().double()).numpy()).estimate_
+    with keeping_logging():
+        mean = estimator.fit(preshape(landmarks.detach().cpu().double()).numpy()).estimate_
     return align(torch.from_numpy(mean).to(landmarks), landmarks[0])
 
 

@@ -7,7 +7,6 @@ __all__ = ['preshape', 'helmert', 'to_sphere', 'from_sphere', 'align', 'shape_di
            'triangle_sphere']
 
 # %% ../../nbs/3_kendall/01_kendall.ipynb #c215d5e3
-import logging
 import math
 from typing import Any
 

@@ -69,13 +69,7 @@ def tiled_radius(logits: Tensor, target: Tensor) -> Tensor:
         radius = reduce(partial(cv2.magnitude, magnitude=radius), planes)
     return torch.from_numpy(radius).view(target.shape)
 
-# %% ../../nbs/9_reference/07_sums.ipynb #98c3f77f
-@lru_cache(maxsize=4)
-def _places_of_class_0(shape: torch.Size) -> np.ndarray:
-    firsts = np.arange(shape[0])[:, None] * shape[1:].numel()
-    return (firsts + np.arange(shape[2:].numel())).reshape(-1, 1, *shape[2:])
-
-
+# %% ../../nbs/9_reference/07_sums.ipynb #bb64e0a1
 def _log_(values: np.ndarray) -> np.ndarray:
     return log_(torch.from_numpy(values)).numpy()
 
@@ -84,6 +78,12 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:  # in stretches, or rounding er
     a, b, odd = a.ravel(), b.ravel(), a.size % 4096
     stretches = np.vecdot(a[odd:].reshape(-1, 4096), b[odd:].reshape(-1, 4096))
     return float(stretches.sum(dtype=float) + a[:odd] @ b[:odd])
+
+# %% ../../nbs/9_reference/07_sums.ipynb #f9fb8681
+@lru_cache(maxsize=4)
+def _places_of_class_0(shape: torch.Size) -> np.ndarray:
+    firsts = np.arange(shape[0])[:, None] * shape[1:].numel()
+    return (firsts + np.arange(shape[2:].numel())).reshape(-1, 1, *shape[2:])
 
 
 def _any_classes(

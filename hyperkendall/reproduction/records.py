@@ -111,7 +111,7 @@ def hashable(value: Any) -> Any:
 
 def _settings(record: Mapping[str, Any]) -> Settings:
     config = dict(record["config"])
-    if "steps" in config:  # a run, whose record may be older than some settings
+    if "settings" in record:  # a run, whose record may be older than some settings
         config |= {f.name: f.default for f in fields(Config) if f.name not in config}
     tables = {kind: config.pop(f"{kind}_options", {}) for kind in ("model", "loss")}
     row = {"data": record["data"], "family": record["family"]} | config
